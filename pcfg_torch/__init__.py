@@ -1,0 +1,1 @@
+"""Fast, exact, differentiable grammar learning on PyTorch."""
