@@ -121,12 +121,12 @@ class Model(nn.Module):
 
     def describe(self) -> dict[str, Any]:
         """What `restore` needs beside the settings and the `state_dict`, as JSON. Called at every save."""
-        return {"vocabulary": self.vocabulary.to_json()}
+        return {"tokens": list(self.vocabulary.tokens), "unknown": self.vocabulary.unknown}
 
     @classmethod
     def restore(cls, settings: Any, description: Mapping[str, Any], tensors: Mapping[str, Tensor]) -> Self:
         """A model of the stored shape, on the CPU. The caller then loads `tensors` as its `state_dict`."""
-        return cls(settings, Vocabulary.from_json(description["vocabulary"]))
+        return cls(settings, Vocabulary(description["tokens"], description["unknown"]))
 
     # Training
 
@@ -202,9 +202,8 @@ def model_input(sentence: Sentence, settings: Any) -> Sequence[str]:
     if not settings.reads_tags:
         return sentence.words
     if sentence.tags is None:
-        raise InputError(
-            f"this model reads tags, but the sentence {' '.join(sentence.words)[:60]!r} has none; "
-            "give trees, CoNLL-U or word/TAG text"
+        raise sentence.error(
+            "this model reads tags, but the sentence has none; give trees, CoNLL-U or word/TAG text"
         )
     return sentence.tags
 

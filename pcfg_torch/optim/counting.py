@@ -98,7 +98,7 @@ class CountOptimizer(Optimizer):
                     )
                 if lowest < -_ROUNDING * highest.clamp(min=1.0):
                     raise RuntimeError(
-                        f"the table of shape {list(counts.shape)} has a negative count ({float(lowest):.3g}): "
+                        f"the table of shape {list(counts.shape)} has a negative count, {float(lowest):.3g}: "
                         f"{type(self).__name__} needs a loss such as -chart.log_partition.sum(), with "
                         "nothing that renormalizes between the table and the chart"
                     )
