@@ -1,0 +1,41 @@
+"""Batches of sentences of like length, so that little of a chart is padding."""
+
+import random
+from collections.abc import Sequence
+
+
+def chart_cells(length: int) -> int:
+    """The number of spans of a sentence."""
+    return length * (length + 1) // 2
+
+
+def batch_by_length(
+    lengths: Sequence[int],
+    max_cells: int | None = None,
+    max_sentences: int | None = None,
+    seed: int | None = None,
+) -> list[list[int]]:
+    """Group the indices of ``lengths`` into batches, shortest first.
+
+    A batch, padded to its longest sentence, has at most ``max_cells`` spans; a longer one goes alone.
+    A ``seed`` shuffles sentences of equal length, and then the batches.
+    """
+    for name, limit in (("max_cells", max_cells), ("max_sentences", max_sentences)):
+        if limit is not None and limit < 1:
+            raise ValueError(f"{name} must be at least 1, not {limit}")
+    order = list(range(len(lengths)))
+    generator = random.Random(seed)
+    if seed is not None:
+        generator.shuffle(order)
+    order.sort(key=lengths.__getitem__)
+    batches: list[list[int]] = []
+    for index in order:
+        size = len(batches[-1]) + 1 if batches else 0
+        too_many = max_sentences is not None and size > max_sentences
+        too_large = max_cells is not None and size * chart_cells(lengths[index]) > max_cells
+        if not batches or too_many or too_large:
+            batches.append([])
+        batches[-1].append(index)
+    if seed is not None:
+        generator.shuffle(batches)
+    return batches

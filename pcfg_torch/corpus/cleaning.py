@@ -1,0 +1,193 @@
+"""What is taken out of a corpus before a model sees it."""
+
+import re
+import unicodedata
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import lru_cache
+from typing import Literal, TypeVar
+
+from pydantic import BaseModel, ConfigDict, Field, field_validator, model_validator
+
+from pcfg_torch.corpus.escapes import plain_brackets
+from pcfg_torch.corpus.sentence import Sentence
+from pcfg_torch.corpus.tree import TOP, Tree
+
+Item = TypeVar("Item")
+
+PENN_PUNCTUATION = (",", ".", ":", "``", "''", "-LRB-", "-RRB-", "$", "#")
+# Then Universal Dependencies; Keyaki and the Chinese Treebank; CRAFT and OntoNotes; Negra and Tiger.
+PUNCTUATION_TAGS = (*PENN_PUNCTUATION, "PUNCT", "PU", "QUOT", "HYPH", "NFP", "$,", "$.", "$(")
+NUMBER = "<num>"
+
+_STARRED = r"\*(-\d+)?|\*[^*]+\*(-\d+)?"
+_NUMBER = re.compile(r"[-+]?[.,]?\d+(([.,:/-]|\\/)\d+)*")
+_CATEGORY = re.compile(r"-[^-]+-|.[^-=;]*")
+
+
+class Cleaning(BaseModel):
+    """How one corpus is cleaned. The defaults keep every real word as it is."""
+
+    model_config = ConfigDict(extra="forbid", frozen=True)
+
+    empty_labels: tuple[str, ...] = ("-NONE-", "CODE", "METADATA")
+    """Nodes that hold no real words, removed with all that is under them."""
+    empty_words: str | None = "auto"
+    """A pattern for other empty elements; ``auto`` is ``*`` and ``*pro*`` in trees with an ID node."""
+    remove_function_tags: bool = True
+    remove_punctuation: bool = False
+    punctuation_tags: tuple[str, ...] = PUNCTUATION_TAGS
+    lowercase: bool = False
+    normalize_numbers: bool = False
+    tag_column: Literal["upos", "xpos"] = "upos"
+    min_length: int = Field(default=1, ge=1)
+    max_length: int | None = Field(default=None, ge=1)
+    """Lengths count the words that cleaning leaves."""
+
+    @field_validator("empty_words")
+    @classmethod
+    def _check_pattern(cls, pattern: str | None) -> str | None:
+        try:
+            re.compile(pattern or "")
+        except re.error as error:
+            raise ValueError(f"not a regular expression: {error}") from None
+        return pattern
+
+    @model_validator(mode="after")
+    def _check_lengths(self) -> "Cleaning":
+        if self.max_length is not None and self.min_length > self.max_length:
+            raise ValueError(f"min_length {self.min_length} is above max_length {self.max_length}")
+        return self
+
+
+@lru_cache(maxsize=4096)
+def category(label: str) -> str:
+    """A phrase label without function tags and indices: ``NP-SBJ-1``, ``NP=2`` and ``NP;*`` are ``NP``."""
+    match = _CATEGORY.match(label)
+    return match[0] if match else label
+
+
+def is_punctuation(word: str) -> bool:
+    """Whether an untagged word is punctuation. As in WSJ10, $ and # are, and % and & are not."""
+    return all(
+        character in "`$" or (unicodedata.category(character)[0] == "P" and character not in "%&@§‰")
+        for character in plain_brackets(word)
+    )
+
+
+def real_words(sentence: Sentence, punctuation_tags: Sequence[str] = PUNCTUATION_TAGS) -> list[int]:
+    """The positions of the words that are not punctuation."""
+    if sentence.tags is None:
+        return [index for index, word in enumerate(sentence.words) if not is_punctuation(word)]
+    marks = frozenset(punctuation_tags)
+    return [index for index, tag in enumerate(sentence.tags) if tag not in marks]
+
+
+def clean(sentence: Sentence, cleaning: Cleaning) -> Sentence:
+    """Apply all of ``cleaning`` but its length filter. The result may have no words; `restore` undoes it."""
+    return clean_words(clean_annotation(sentence, cleaning), cleaning)
+
+
+def clean_annotation(sentence: Sentence, cleaning: Cleaning) -> Sentence:
+    """Remove empty elements and function tags, and name an unlabelled top node ``TOP``."""
+    if sentence.tree is None:
+        if sentence.tags is None or set(sentence.tags).isdisjoint(cleaning.empty_labels):
+            return sentence
+        return select(
+            sentence, [i for i, tag in enumerate(sentence.tags) if tag not in cleaning.empty_labels]
+        )
+
+    pattern = cleaning.empty_words
+    if pattern == "auto":
+        pattern = _STARRED if sentence.id and not sentence.tree.label else None
+    is_empty = re.compile(pattern).fullmatch if pattern else None
+    empty_labels, strip = cleaning.empty_labels, cleaning.remove_function_tags
+
+    def rebuild(node: Tree, children: list[Tree | str | None]) -> Tree | None:
+        if node.label in empty_labels:
+            return None
+        if len(children) == 1 and isinstance(children[0], str):
+            return None if is_empty and is_empty(children[0]) else node
+        kept = [child for child in children if child is not None]
+        return Tree(category(node.label) if strip else node.label, kept) if kept else None
+
+    tree = sentence.tree.fold(rebuild) or Tree(TOP, ())
+    if tree.is_preterminal or not tree.label:
+        tree = Tree(TOP, [tree] if tree.label else tree.children)
+    cleaned = Sentence.from_tree(tree, sentence.id, sentence.file, sentence.line)
+    if len(cleaned) == len(sentence):
+        return replace(sentence, tree=cleaned.tree)
+    if sentence.heads is not None:
+        raise sentence.error("remove the tree's empty elements before giving the sentence heads")
+    return cleaned
+
+
+def clean_words(sentence: Sentence, cleaning: Cleaning) -> Sentence:
+    """Remove punctuation and normalize words, remembering the sentence as it was."""
+    kept: Sequence[int] = range(len(sentence))
+    if cleaning.remove_punctuation:
+        kept = real_words(sentence, cleaning.punctuation_tags)
+    words = [plain_brackets(sentence.words[index]) for index in kept]
+    if cleaning.lowercase:
+        words = [word.lower() for word in words]
+    if cleaning.normalize_numbers:
+        words = [NUMBER if _NUMBER.fullmatch(word) else word for word in words]
+    use_xpos = cleaning.tag_column == "xpos" and sentence.xpos is not None
+    if tuple(words) == sentence.words and not use_xpos:
+        return sentence
+    cleaned = select(sentence, kept, words)
+    return replace(
+        cleaned,
+        tags=cleaned.xpos if use_xpos else cleaned.tags,
+        xpos=None if use_xpos else cleaned.xpos,
+        original=sentence if sentence.original is None else sentence.original,
+        kept=tuple(kept) if sentence.kept is None else _pick(sentence.kept, kept),
+    )
+
+
+def select(sentence: Sentence, kept: Sequence[int], words: Sequence[str] | None = None) -> Sentence:
+    """The sentence with only the words at ``kept``, respelt as ``words`` if given."""
+    words = [sentence.words[index] for index in kept] if words is None else words
+    tree = sentence.tree
+    if tree is not None:
+        spelling = dict(zip(kept, words, strict=True))
+        tree = tree.map_words(lambda position, _: spelling.get(position))
+    return Sentence(
+        words,
+        _pick(sentence.tags, kept),
+        tree,
+        None if sentence.heads is None else select_heads(sentence.heads, kept),
+        _pick(sentence.relations, kept),
+        _pick(sentence.xpos, kept),
+        sentence.id,
+        sentence.file,
+        sentence.line,
+    )
+
+
+def _pick(column: Sequence[Item] | None, kept: Sequence[int]) -> tuple[Item, ...] | None:
+    return None if column is None else tuple([column[index] for index in kept])
+
+
+def select_heads(heads: Sequence[int], kept: Sequence[int]) -> list[int]:
+    """Heads among the words at ``kept``: a removed word's dependents go to its nearest kept ancestor.
+
+    Where the root is removed, the first of its orphans takes its place and heads the others.
+    """
+    new_number = {0: 0} | {index + 1: number for number, index in enumerate(kept, 1)}
+    selected = []
+    heir = 0
+    for number, index in enumerate(kept, 1):
+        head, removed = heads[index], []
+        while head not in new_number:
+            removed.append(head)
+            head = heads[head - 1]
+            if len(removed) > len(heads):
+                raise ValueError(f"the heads form a cycle: {list(heads)}")
+        new_number.update(dict.fromkeys(removed, new_number[head]))
+        if heads[index] and not new_number[head]:
+            selected.append(heir)
+            heir = heir or number
+        else:
+            selected.append(new_number[head])
+    return selected

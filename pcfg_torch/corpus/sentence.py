@@ -1,0 +1,56 @@
+"""A sentence with whatever annotation its file had."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+from pcfg_torch.corpus.tree import Tree
+from pcfg_torch.errors import InputError
+
+_COLUMNS = ("words", "tags", "heads", "relations", "xpos")
+
+
+@dataclass(frozen=True, slots=True)
+class Sentence:
+    """Words and their annotation; every column is stored as a tuple with one entry a word.
+
+    ``heads`` count from 1, and 0 is the root. ``xpos`` holds CoNLL-U's language-specific tags. Where
+    cleaning changed the words, ``original`` is the sentence before and ``kept`` each word's place in it.
+    """
+
+    words: Sequence[str]
+    tags: Sequence[str] | None = None
+    tree: Tree | None = None
+    heads: Sequence[int] | None = None
+    relations: Sequence[str] | None = None
+    xpos: Sequence[str] | None = field(default=None, repr=False)
+    id: str | None = field(default=None, compare=False, repr=False)
+    file: str | None = field(default=None, compare=False, repr=False)
+    line: int | None = field(default=None, compare=False, repr=False)
+    original: "Sentence | None" = field(default=None, compare=False, repr=False)
+    kept: Sequence[int] | None = field(default=None, compare=False, repr=False)
+
+    def __post_init__(self) -> None:
+        for name in _COLUMNS:
+            column = getattr(self, name)
+            if column is None:
+                continue
+            if isinstance(column, str):
+                raise TypeError(f"{name} must be a sequence with one entry a word, not a string")
+            if len(column) != len(self.words):
+                raise self.error(f"{len(self.words)} words but {len(column)} {name}")
+            if not isinstance(column, tuple):
+                object.__setattr__(self, name, tuple(column))
+
+    @staticmethod
+    def from_tree(
+        tree: Tree, id: str | None = None, file: str | None = None, line: int | None = None
+    ) -> "Sentence":
+        words, tags = tuple(zip(*tree.tagged_words(), strict=True)) or ((), ())
+        return Sentence(words, tags, tree if words else None, id=id, file=file, line=line)
+
+    def __len__(self) -> int:
+        return len(self.words)
+
+    def error(self, message: str) -> InputError:
+        """An error that names this sentence's file and line."""
+        return InputError(message, self.file, self.line)

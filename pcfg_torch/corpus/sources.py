@@ -1,0 +1,129 @@
+"""From a file, folder, glob, range or list to files, and from a file to its lines."""
+
+import bz2
+import glob
+import gzip
+import io
+import lzma
+import os
+import re
+import sys
+import zlib
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import IO, Any
+
+from pcfg_torch.errors import InputError
+
+Source = str | os.PathLike[str] | Sequence[str | os.PathLike[str]]
+
+STDIN = "-"
+_OPENERS: dict[str, Callable[..., Any]] = {".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open}
+_NOT_CORPUS = re.compile(
+    r"(readme|licen[cs]e|copying|copyright|changelog|contributing)\b.*|thumbs\.db|desktop\.ini"
+    r"|.*(\.(md|html?|xml|json|ya?ml|pdf|log|py|sh|zip|bak|prm|rsl)|~)",
+    re.IGNORECASE,
+)
+_BRACES = re.compile(r"\{(?:(\d{1,6})\.\.(\d{1,6})|([^{}]*,[^{}]*))\}")
+
+
+class MissingCorpusError(InputError):
+    """Nothing is at a path that should hold a corpus; ``file`` is that path."""
+
+
+def find_files(source: Source) -> list[Path]:
+    """The files of a source, in order. ``wsj_{0001..0159}.mrg`` and ``{dev,test}`` expand as in a shell."""
+    if not isinstance(source, str | os.PathLike):
+        return [file for part in source for file in find_files(part)]
+    name = os.path.expanduser(source)
+    if name == STDIN:
+        return [Path(STDIN)]
+    if os.path.isdir(name):
+        return _folder_files(Path(name))
+    if os.path.exists(name):
+        return [Path(name)]
+    if braces := _BRACES.search(name):
+        first, last, choices = braces.groups()
+        parts = (
+            choices.split(",")
+            if choices
+            else [f"{n:0{len(first)}}" for n in range(int(first), int(last) + 1)]
+        )
+        if not parts:
+            raise InputError(f"the range {braces[0]} is empty; put the smaller number first", name)
+        return find_files([name[: braces.start()] + part + name[braces.end() :] for part in parts])
+    matches = [Path(match) for match in sorted(glob.glob(name, recursive=True))]
+    if not matches:
+        raise MissingCorpusError("no such file or folder", name)
+    files = [file for match in matches for file in (_folder_files(match) if match.is_dir() else [match])]
+    return [file for file in dict.fromkeys(files) if not _NOT_CORPUS.fullmatch(file.name)] or files
+
+
+def _folder_files(folder: Path) -> list[Path]:
+    files = []
+    for parent, folders, names in os.walk(folder, followlinks=True):
+        folders[:] = [name for name in folders if not name.startswith((".", "__MACOSX"))]
+        files += [Path(parent, n) for n in names if not n.startswith(".") and not _NOT_CORPUS.fullmatch(n)]
+    return sorted(files)
+
+
+def display_name(path: str | os.PathLike[str]) -> str:
+    return "standard input" if str(path) == STDIN else str(path)
+
+
+def format_suffix(path: str | os.PathLike[str]) -> str:
+    """A file's suffix, under that of its compression."""
+    path = Path(str(path).lower())
+    return path.with_suffix("").suffix if path.suffix in _OPENERS else path.suffix
+
+
+@contextmanager
+def open_text(path: str | os.PathLike[str], mode: str = "r", encoding: str = "utf-8") -> Iterator[IO[str]]:
+    """Open a plain or compressed file, or a standard stream for ``-``."""
+    newline = None if mode == "r" else "\n"
+    if str(path) != STDIN:
+        opener = _OPENERS.get(Path(path).suffix.lower(), open)
+        with opener(path, mode + "t", encoding=encoding, newline=newline) as file:
+            yield file
+        return
+    stream = sys.stdin if mode == "r" else sys.stdout
+    if not hasattr(stream, "buffer"):  # already text, as in a notebook
+        yield stream
+        return
+    stream.flush()
+    wrapper = io.TextIOWrapper(stream.buffer, encoding=encoding, newline=newline)
+    try:
+        yield wrapper
+    finally:
+        if not stream.closed:
+            wrapper.detach()  # flushes, and leaves the standard stream open
+
+
+def read_lines(path: str | os.PathLike[str], encoding: str = "utf-8") -> Iterator[str]:
+    """Stream a file's lines, without byte-order marks, turning every failure into an `InputError`."""
+    name, count = display_name(path), 0
+    try:
+        with open_text(path, encoding=encoding) as file:
+            for line in file:
+                count += 1
+                yield line.removeprefix("\ufeff")
+    except UnicodeError as error:
+        if isinstance(error, UnicodeDecodeError):  # the decoder reads ahead of the lines
+            count += error.object[: error.start].count(b"\n")
+        raise not_text(name, encoding, count + 1) from None
+    except LookupError:
+        raise InputError(f"unknown --encoding {encoding!r}; try utf-8, latin-1 or utf-16", name) from None
+    except (EOFError, zlib.error, lzma.LZMAError, gzip.BadGzipFile) as error:
+        raise InputError(f"the compressed file is truncated or damaged ({error})", name, count + 1) from None
+    except OSError as error:
+        raise InputError(f"cannot be read: {error.strerror or error}", name) from None
+
+
+def not_text(file: str, encoding: str, line: int) -> InputError:
+    return InputError(
+        f"not {encoding} text; name the file's encoding with --encoding (data.encoding in a config), "
+        "such as latin-1, cp1252 or utf-16",
+        file,
+        line,
+    )
