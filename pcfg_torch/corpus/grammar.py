@@ -7,6 +7,8 @@ from collections.abc import Container, Iterable
 from dataclasses import dataclass, field
 from functools import cached_property
 
+from pcfg_torch.errors import InputError
+
 
 @dataclass(frozen=True, slots=True)
 class Word:
@@ -31,9 +33,9 @@ class Rule:
         object.__setattr__(self, "children", tuple(self.children))
         object.__setattr__(self, "weight", float(self.weight))
         if not self.children:
-            raise ValueError(f"a rule for {self.parent} is empty, and empty rules are not supported")
+            raise InputError(f"a rule for {self.parent} is empty, and empty rules are not supported")
         if not 0 <= self.weight < math.inf:
-            raise ValueError(
+            raise InputError(
                 f"a rule for {self.parent} weighs {self.weight}; weights are finite and not negative"
             )
 
@@ -76,6 +78,13 @@ class Grammar:
         """Every terminal, in order of appearance."""
         children = (child for rule in self.rules for child in rule.children)
         return tuple(dict.fromkeys(child.text for child in children if isinstance(child, Word)))
+
+    @cached_property
+    def is_unweighted(self) -> bool:
+        """Whether this is a plain CFG: distinct rules of weight 1, among which some symbol has a choice."""
+        return all(r.weight == 1 for r in self.rules) and len(self.by_parent) < len(set(self.rules)) == len(
+            self.rules
+        )
 
     def totals(self) -> dict[str, float]:
         """The summed weight of each symbol's rules: 1 throughout for a PCFG."""
