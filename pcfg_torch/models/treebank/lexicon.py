@@ -1,0 +1,114 @@
+"""P(word | preterminal), smoothed so that rare and unseen words take the tags of words like them."""
+
+import math
+from collections.abc import Sequence
+
+import torch
+from jaxtyping import Float, Int
+from torch import Tensor
+
+from pcfg_torch.corpus.unknown_words import RARE_COUNT, Terminals
+from pcfg_torch.models.tables import Table
+
+_CLASS_PRIOR = 4.0  # how many words the parent class is worth in a class's distribution over tags
+_REFINEMENT_PRIOR = 20.0  # the same for the refinements of one tag, which endings say less about
+_NEGLIGIBLE = 1e-4  # a tag less likely than this for a word that never had it is dropped
+
+
+class Lexicon(Table):
+    """A table `[preterminals, terminals]` whose M-step interpolates word, ending, shape and all rare words.
+
+    It estimates P(tag | word) and P(refinement | tag, word), then inverts them by Bayes' rule. A class of
+    unseen words has the mass of its words that were seen once (Good-Turing).
+
+    Args:
+        terminals: the words and word classes.
+        tags: the treebank's tag of each preterminal; refined preterminals such as `NN^NP` share one.
+        word_prior: how many occurrences of a word its class is worth when choosing the tag.
+        refinement_prior: the same when choosing among the refinements of a tag.
+    """
+
+    tag_of: Tensor
+
+    def __init__(
+        self,
+        terminals: Terminals,
+        tags: Sequence[str],
+        word_prior: float = 0.5,
+        refinement_prior: float = 2.0,
+    ) -> None:
+        super().__init__(torch.zeros(len(tags), len(terminals)))
+        self.terminals = terminals
+        self.word_prior, self.refinement_prior = word_prior, refinement_prior
+        self.tag_ids = {tag: index for index, tag in enumerate(dict.fromkeys(tags))}
+        self.register_buffer("tag_of", torch.tensor([self.tag_ids[tag] for tag in tags]), persistent=False)
+
+    def emissions(
+        self, words: Int[Tensor, "B n"], tags: Int[Tensor, "B n"] | None = None
+    ) -> Float[Tensor, "B n T"]:
+        """The log-probability of each word under each preterminal.
+
+        `tags` (see `tag_ids`; -1 leaves a word free) allows only the given tags. A word that cannot have its
+        given tag is then emitted by that tag at no cost, which changes no comparison between parses.
+        """
+        emissions = self().T[words]
+        if tags is None:
+            return emissions
+        allowed = (self.tag_of == tags[..., None]) | (tags[..., None] < 0)
+        emissions = emissions.masked_fill(~allowed, -math.inf)
+        return emissions.masked_fill(allowed & emissions.isneginf().all(-1, keepdim=True), 0.0)
+
+    def estimate(self, counts: Float[Tensor, "T V"], smoothing: float | Tensor = 0.0) -> Float[Tensor, "T V"]:
+        """The optimizer's `smoothing` is for rules; the lexicon has its own."""
+        counts = counts.T.contiguous()
+        known = len(self.terminals.words)
+        frequency = counts.sum(1, keepdim=True)
+        classes = torch.tensor(self.terminals.word_classes, dtype=torch.long, device=counts.device)
+        # A rare word has one vote, however often it occurs.
+        votes = counts[:known] / frequency[:known].clamp(min=1) * (frequency[:known] < RARE_COUNT + 0.5)
+        class_tags, class_refinements = self._class_distributions(
+            counts[known:].index_add(0, classes, votes), counts.sum(0)
+        )
+        by_tag = self._by_tag(counts[:known])
+        word_tags = _interpolate(by_tag, frequency[:known], class_tags[classes], self.word_prior)
+        word_refinements = _interpolate(
+            counts[:known], by_tag[:, self.tag_of], class_refinements[classes], self.refinement_prior
+        )
+        tags = torch.cat([word_tags, class_tags])
+        tags = tags * ((tags >= _NEGLIGIBLE) | (self._by_tag(counts) > 0))
+        seen_once = frequency[:known].clamp(max=1) * (frequency[:known] < 1.5)
+        class_mass = (frequency[known:] + 0.1).index_add(0, classes, seen_once)
+        mass = torch.cat([frequency[:known], class_mass])
+        joint = mass * tags[:, self.tag_of] * torch.cat([word_refinements, class_refinements])
+        return super().estimate(joint.T)
+
+    def _by_tag(self, values: Float[Tensor, "rows T"]) -> Float[Tensor, "rows tags"]:
+        return values.new_zeros(len(values), len(self.tag_ids)).index_add_(1, self.tag_of, values)
+
+    def _class_distributions(
+        self, votes: Float[Tensor, "C T"], totals: Float[Tensor, " T"]
+    ) -> tuple[Float[Tensor, "C tags"], Float[Tensor, "C T"]]:
+        """P(tag | class) and P(refinement | tag, class), each class leaning on its parent."""
+        parents = self.terminals.class_parents
+        depths = [0] * len(parents)
+        for child in range(1, len(parents)):
+            depths[child] = depths[parents[child]] + 1
+        parent, depth = (torch.tensor(values, device=votes.device) for values in (parents, depths))
+        levels = [(depth == level).nonzero()[:, 0] for level in range(max(depths) + 1)]
+        for level in reversed(levels[1:]):
+            votes = votes.index_add(0, parent[level], votes[level])
+        by_tag = self._by_tag(votes)
+        totals = totals[None] + torch.finfo(totals.dtype).eps  # a preterminal may have no count at all
+        tags = (self._by_tag(totals) / totals.sum()).repeat(len(votes), 1)
+        refinements = (totals / self._by_tag(totals)[:, self.tag_of]).repeat(len(votes), 1)
+        for level in levels:
+            seen = by_tag[level]
+            tags[level] = _interpolate(seen, seen.sum(1, keepdim=True), tags[parent[level]], _CLASS_PRIOR)
+            refinements[level] = _interpolate(
+                votes[level], seen[:, self.tag_of], refinements[parent[level]], _REFINEMENT_PRIOR
+            )
+        return tags, refinements
+
+
+def _interpolate(counts: Tensor, totals: Tensor, prior: Tensor, weight: float) -> Tensor:
+    return (counts + weight * prior) / (totals + weight)
