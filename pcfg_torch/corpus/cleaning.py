@@ -20,7 +20,7 @@ PENN_PUNCTUATION = (",", ".", ":", "``", "''", "-LRB-", "-RRB-", "$", "#")
 PUNCTUATION_TAGS = (*PENN_PUNCTUATION, "PUNCT", "PU", "QUOT", "HYPH", "NFP", "$,", "$.", "$(")
 NUMBER = "<num>"
 
-_STARRED = r"\*(-\d+)?|\*[^*]+\*(-\d+)?"
+_STARRED = r"\*.*"
 _NUMBER = re.compile(r"[-+]?[.,]?\d+(([.,:/-]|\\/)\d+)*")
 _CATEGORY = re.compile(r"-[^-]+-|.[^-=;]*")
 
@@ -33,7 +33,7 @@ class Cleaning(BaseModel):
     empty_labels: tuple[str, ...] = ("-NONE-", "CODE", "METADATA")
     """Nodes that hold no real words, removed with all that is under them."""
     empty_words: str | None = "auto"
-    """A pattern for other empty elements; ``auto`` is ``*`` and ``*pro*`` in trees with an ID node."""
+    """A pattern for other empty elements; ``auto`` is any word that starts with * in a tree with an ID."""
     remove_function_tags: bool = True
     remove_punctuation: bool = False
     punctuation_tags: tuple[str, ...] = PUNCTUATION_TAGS

@@ -61,7 +61,7 @@ def read(
 
     Args:
         cleaning: by default, empty elements and function tags go. None gives trees as they are written.
-        format: ``brackets``, ``conllu``, ``dependencies``, ``tagged`` or ``text``; by default each file's own.
+        format: ``brackets``, ``conllu``, ``dependencies``, ``tagged`` or ``text``; else each file's own.
         dependencies: dependency files of the same sentences, whose heads are joined to them.
         skip_bad: skip malformed sentences, and do not stop at the first.
         keep_empty: also yield blank lines of text and sentences with no word left, to align output.

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
+from pcfg_torch.corpus.cleaning import is_punctuation
 from pcfg_torch.corpus.sentence import Sentence
 from pcfg_torch.corpus.tree import TOP, Tree
 
@@ -18,9 +19,13 @@ _PUNCTUATION_TAGS = {
 }
 
 
+def _guess_tag(word: str) -> str:
+    return _PUNCTUATION_TAGS.get(word, ":") if is_punctuation(word) else UNKNOWN_TAG
+
+
 def flat_tree(sentence: Sentence, label: str = TOP) -> Tree:
     """One node over all the words: the stand-in for a sentence with no parse."""
-    tags = sentence.tags or [UNKNOWN_TAG] * len(sentence)
+    tags = sentence.tags or map(_guess_tag, sentence.words)
     return Tree(label, [Tree(tag, word) for word, tag in zip(sentence.words, tags, strict=True)])
 
 
@@ -34,10 +39,10 @@ def restore(cleaned: Sentence, predicted: Sentence) -> Sentence:
         raise ValueError(f"the prediction has {len(predicted)} words, and its sentence {len(cleaned)}")
     source = cleaned if cleaned.original is None else cleaned.original
     kept = range(len(cleaned)) if cleaned.kept is None else cleaned.kept
-    tags = list(source.tags or [_PUNCTUATION_TAGS.get(word, ":") for word in source.words])
-    known_tags = predicted.tags or (predicted.tree and predicted.tree.tags())
-    if known_tags or source.tags is None:
-        for index, tag in zip(kept, known_tags or [UNKNOWN_TAG] * len(kept), strict=True):
+    tags = list(source.tags or map(_guess_tag, source.words))
+    known_tags = predicted.tree.tags() if predicted.tree else predicted.tags
+    if known_tags:
+        for index, tag in zip(kept, known_tags, strict=True):
             tags[index] = tag
     restored = Sentence(source.words, tags, id=source.id, file=source.file, line=source.line)
     tree = predicted.tree

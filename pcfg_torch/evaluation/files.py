@@ -1,0 +1,59 @@
+"""Scoring one file against another."""
+
+from collections.abc import Sequence
+from itertools import groupby
+
+from pcfg_torch.corpus.cleaning import PUNCTUATION_TAGS, Cleaning
+from pcfg_torch.corpus.reading import read
+from pcfg_torch.corpus.sentence import Sentence
+from pcfg_torch.corpus.sources import Source
+from pcfg_torch.corpus.tree import MAX_DEPTH, TOP, Tree
+from pcfg_torch.evaluation.evalb import COLLINS, EvalbParameters
+from pcfg_torch.evaluation.protocols import Protocol, evaluate, resolve_protocol
+from pcfg_torch.evaluation.scores import Scores
+
+
+def evaluate_files(
+    gold: Source,
+    predicted: Source,
+    protocol: Protocol = "evalb",
+    *,
+    encoding: str = "utf-8",
+    punctuation_tags: Sequence[str] = PUNCTUATION_TAGS,
+    max_depth: int = MAX_DEPTH,
+) -> Scores:
+    """`evaluate` two corpora. Empty elements go first, unless a ``.prm`` file says what to remove."""
+    protocol = resolve_protocol(protocol)
+    cleaning = None if isinstance(protocol, EvalbParameters) and protocol is not COLLINS else Cleaning()
+    gold_sentences, sentences = (
+        list(read(source, cleaning, encoding=encoding, keep_empty=True, max_depth=max_depth))
+        for source in (gold, predicted)
+    )
+    gold_words = [sentence for sentence in gold_sentences if sentence.words]
+    with_words = [sentence for sentence in sentences if sentence.words]
+    if len(with_words) == len(gold_words):
+        gold_sentences, sentences = gold_words, with_words
+    elif len(sentences) != len(gold_sentences):
+        gold_sentences = gold_words
+        sentences = _by_line(gold_sentences, sentences) or sentences
+    return evaluate(gold_sentences, sentences, protocol, punctuation_tags=punctuation_tags)
+
+
+def _by_line(gold: list[Sentence], predicted: list[Sentence]) -> list[Sentence] | None:
+    """Predictions as EVALB reads them: a blank line is a failed parse, and one line's trees are one parse.
+
+    None unless both files have one sentence a line and equally many lines.
+    """
+    if not gold or [sentence.line for sentence in gold] != list(range(1, len(gold) + 1)):
+        return None
+    file = predicted[0].file
+    if any(sentence.file != file or (sentence.words and sentence.tree is None) for sentence in predicted):
+        return None
+    if predicted[-1].line != len(gold):
+        return None
+    lines = {line: list(group) for line, group in groupby(predicted, lambda sentence: sentence.line)}
+    joined = []
+    for line in range(1, len(gold) + 1):
+        trees = [sentence.tree for sentence in lines.get(line, []) if sentence.tree]
+        joined.append(Sentence.from_tree(trees[0] if len(trees) == 1 else Tree(TOP, trees), None, file, line))
+    return joined
