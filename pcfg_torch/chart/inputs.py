@@ -1,0 +1,108 @@
+"""Checks and masks for what callers hand to a chart."""
+
+import os
+from collections.abc import Iterable, Sequence
+from functools import reduce
+from math import inf
+
+import torch
+from torch import Tensor
+
+from pcfg_torch.errors import InputError
+from pcfg_torch.kernels.adjoint import Weights
+
+Lengths = Tensor | Sequence[int] | None
+Brackets = Sequence[Iterable[tuple[int, int]]] | None
+
+DEFAULT_MAX_CHART_GB = 16.0
+
+
+def checked_lengths(lengths: Lengths, batch: int, longest: int) -> Tensor:
+    """Lengths as a CPU tensor, where loops can read them without waiting for a GPU."""
+    if batch < 1 or longest < 1:
+        raise ValueError(f"a chart needs at least one sentence and one word, got {batch} of length {longest}")
+    found = torch.full((batch,), longest) if lengths is None else torch.as_tensor(lengths, device="cpu")
+    if found.shape != (batch,) or found.is_floating_point():
+        raise ValueError(f"lengths must be {batch} integers, got {found.dtype} of shape {list(found.shape)}")
+    values = found.tolist()
+    for row, length in enumerate(values):
+        if not 1 <= length <= longest:
+            raise ValueError(f"lengths[{row}] is {length}, but must be between 1 and {longest}")
+    with torch.inference_mode(False):  # autograd will save it when marginals are asked for
+        return torch.tensor(values)
+
+
+def in_one_precision(weights: Weights) -> Weights:
+    """The weights in their widest type, and at least float32."""
+    devices = {name: str(weight.device) for name, weight in weights.items()}
+    if len(set(devices.values())) > 1:
+        raise ValueError(f"all weights must be on one device, got {devices}")
+    dtype = reduce(torch.promote_types, (weight.dtype for weight in weights.values()), torch.float32)
+    return {name: weight.to(dtype) for name, weight in weights.items()}
+
+
+def word_mask(lengths: Tensor, longest: int, device: torch.device) -> Tensor:
+    """[B, n], true at real words."""
+    return (torch.arange(longest) < lengths[:, None]).to(device)
+
+
+def span_mask(lengths: Tensor, longest: int, device: torch.device) -> Tensor:
+    """[B, n + 1, n + 1], true at the spans [start, end) that lie in their sentence."""
+    posts = torch.arange(longest + 1, device=device)
+    return (posts[:, None] < posts) & (posts <= lengths.to(device)[:, None, None])
+
+
+def span_weights(
+    scores: Tensor | None, required: Brackets, forbidden: Brackets, lengths: Tensor, like: Tensor, labels: int
+) -> Weights:
+    """The weights "span_scores" and "label_scores", where needed; `like` is any [B, n, ...] weight."""
+    batch, longest = like.shape[:2]
+    shape = (batch, longest + 1, longest + 1)
+    weights = {}
+    if scores is not None:
+        if scores.shape not in (shape, (*shape, labels)):
+            raise ValueError(
+                f"span_scores must have shape {list(shape)} or {[*shape, labels]}, got {list(scores.shape)}"
+            )
+        padding = ~span_mask(lengths, longest, scores.device)
+        if scores.dim() == 3:
+            weights["span_scores"] = scores.masked_fill(padding, 0)
+        else:
+            weights["label_scores"] = scores.masked_fill(padding[..., None], 0)
+    if required is not None or forbidden is not None:
+        banned = torch.zeros(shape, dtype=torch.bool)
+        marks = banned.numpy()
+        for row, start, end in _each_bracket("forbidden", forbidden, lengths):
+            marks[row, start, end] = True
+        for row, start, end in _each_bracket("required", required, lengths):
+            # A binary tree holds a bracket exactly when nothing in it crosses the bracket.
+            marks[row, :start, start + 1 : end] = marks[row, start + 1 : end, end + 1 :] = True
+        free = weights["span_scores"] if "span_scores" in weights else like.new_zeros(shape)
+        weights["span_scores"] = free.masked_fill(banned.to(like.device), -inf)
+    return weights
+
+
+def _each_bracket(name: str, brackets: Brackets, lengths: Tensor) -> Iterable[tuple[int, int, int]]:
+    if brackets is None:
+        return
+    if len(brackets) != len(lengths):
+        raise ValueError(
+            f"{name} needs a list of brackets for each of {len(lengths)} sentences, got {len(brackets)}"
+        )
+    for row, (spans, length) in enumerate(zip(brackets, lengths.tolist(), strict=True)):
+        for start, end in spans:
+            if not 0 <= start < end <= length:
+                raise ValueError(f"{name}[{row}] has ({start}, {end}), which is no span of {length} words")
+            yield row, start, end
+
+
+def require_memory(numbers: float, like: Tensor, lengths: Tensor) -> None:
+    """Refuse a chart of so many numbers before it is allocated. A GPU's allocator does its own refusing."""
+    limit = float(os.environ.get("PCFG_MAX_CHART_GB", DEFAULT_MAX_CHART_GB))
+    needed = numbers * like.element_size() / 1e9
+    if needed > limit and like.device.type == "cpu":
+        raise InputError(
+            f"a chart for {len(lengths)} sentence(s) of up to {int(lengths.max())} words needs about "
+            f"{needed:.3g} GB, over the limit of {limit:g}; use smaller batches or shorter sentences, "
+            "or raise the environment variable PCFG_MAX_CHART_GB"
+        )

@@ -1,0 +1,41 @@
+"""How a chart's queries run: in full precision, outside compiled graphs, and at most once."""
+
+import sys
+from collections.abc import Callable
+from functools import wraps
+from typing import Any, Generic, ParamSpec, TypeVar
+
+import torch
+
+Arguments = ParamSpec("Arguments")
+Result = TypeVar("Result")
+
+
+def query(method: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
+    """Run eagerly with autocast off: a chart's loops depend on the data, and its sums need every digit."""
+
+    def exact(*args: Arguments.args, **kwargs: Arguments.kwargs) -> Result:
+        with torch.autocast("cpu", enabled=False), torch.autocast("cuda", enabled=False):
+            return method(*args, **kwargs)
+
+    @wraps(method)
+    def run(*args: Arguments.args, **kwargs: Arguments.kwargs) -> Result:
+        # Importing the compiler takes seconds, and nothing can be compiling until it is imported.
+        return (torch.compiler.disable(exact) if "torch._dynamo" in sys.modules else exact)(*args, **kwargs)
+
+    return run
+
+
+class lazy(Generic[Result]):
+    """A query that reads as an attribute. A value found under `no_grad` is not reused where gradients are on."""
+
+    def __init__(self, method: Callable[[Any], Result]) -> None:
+        self.compute, self.name, self.__doc__ = query(method), method.__name__, method.__doc__
+
+    def __get__(self, chart: Any, owner: type | None = None) -> Result:
+        if chart is None:
+            return self  # type: ignore[return-value]
+        key = f"_{self.name}_{torch.is_grad_enabled()}"
+        if key not in chart.__dict__:
+            chart.__dict__[key] = self.compute(chart)
+        return chart.__dict__[key]

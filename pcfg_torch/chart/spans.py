@@ -1,0 +1,316 @@
+"""The CKY chart: distributions over binary trees, given rules or span scores alone."""
+
+from collections.abc import Sequence
+from math import inf
+from typing import NamedTuple, Self
+
+import numpy as np
+import torch
+from jaxtyping import Float
+from torch import Tensor
+from torch.nn.functional import pad
+
+from pcfg_torch.chart import inputs
+from pcfg_torch.chart.base import BaseChart, Shapes
+from pcfg_torch.chart.forest import Derivation, Forest
+from pcfg_torch.chart.inputs import Brackets, Lengths
+from pcfg_torch.chart.query import lazy, query
+from pcfg_torch.chart.span_tree import SpanTree
+from pcfg_torch.chart.tree_scores import score_trees
+from pcfg_torch.kernels.adjoint import TunedPass, Weights
+from pcfg_torch.rules.base import Cells, Choices, Item, Rules
+from pcfg_torch.rules.free import FreeRules
+from pcfg_torch.semirings import LOG, Semiring
+
+BACKENDS = ("auto", "reference", "tensor", "triton", "tensor+graphs", "triton+graphs")
+
+
+class _Tables(NamedTuple):
+    """Lists of cells [..., batch, start, symbol], by width."""
+
+    unscored: list[Tensor]
+    scored: list[Tensor]
+    left: list[Tensor]
+    right: list[Tensor]
+
+
+class Chart(BaseChart[SpanTree]):
+    """The distribution over each sentence's trees under a weighted grammar. Nothing is computed until asked for.
+
+    Args:
+        rules: shared by the batch, or one grammar a sentence. A weight made by `expand` counts as shared, so
+            differentiate with respect to the tensor that it was expanded from.
+        emissions: the log-weight of each preterminal at each word. Padding is ignored, even NaN.
+        lengths: by default, all n.
+        span_scores: added for each constituent [start, end), one-word ones too. With a last axis of symbols, the
+            score is that of the constituent's label (of the top one, in a unary chain).
+        required: for each sentence, the spans (start, end) that every tree must have.
+        forbidden: likewise, those that none may have.
+        backend: "auto" is the tuned path for the device, and "reference" the plain recurrence;
+            docs/performance.md describes the others.
+    """
+
+    @query
+    def __init__(
+        self,
+        rules: Rules,
+        emissions: Float[Tensor, "batch n T"],
+        lengths: Lengths = None,
+        span_scores: Float[Tensor, "batch n+1 n+1 *S"] | None = None,
+        *,
+        required: Brackets = None,
+        forbidden: Brackets = None,
+        backend: str = "auto",
+    ) -> None:
+        if emissions.dim() != 3:
+            raise ValueError(
+                f"emissions must have shape [batch, words, preterminals], got {list(emissions.shape)}"
+            )
+        batch, self._longest, preterminals = emissions.shape
+        rules.check_preterminals(preterminals)
+        lengths = inputs.checked_lengths(lengths, batch, self._longest)
+        padding = ~inputs.word_mask(lengths, self._longest, emissions.device)
+        weights = inputs.span_weights(span_scores, required, forbidden, lengths, emissions, rules.num_symbols)
+        self._set_up(
+            rules, {"emissions": emissions.masked_fill(padding[..., None], 0), **weights}, lengths, backend
+        )
+
+    def _set_up(self, rules: Rules, weights: Weights, lengths: Tensor, backend: str) -> None:
+        if backend not in BACKENDS:
+            raise ValueError(f"backend must be one of {', '.join(BACKENDS)}; got {backend!r}")
+        shared = [name for name, weight in rules.weights.items() if weight.dim() == rules.AXES[name]]
+        for name, weight in rules.weights.items():
+            if name not in shared and len(weight) != len(lengths):
+                raise ValueError(f"{name} has a batch of {len(weight)} grammars for {len(lengths)} sentences")
+        self.rules = rules
+        super().__init__({**rules.weights, **weights}, lengths, shared, backend)
+
+    def _rules(self, weights: Weights) -> Rules:
+        return self.rules.with_weights(**{name: weights[name] for name in self.rules.AXES})
+
+    def _emissions(self, weights: Weights) -> Tensor:
+        return weights["emissions"]
+
+    def _root(self, weights: Weights) -> Tensor:
+        """[1 or B, S]"""
+        root = weights["root"]
+        return pad(root, (0, self.rules.num_symbols - root.shape[-1]), value=-inf).view(
+            -1, self.rules.num_symbols
+        )
+
+    # The recurrence
+
+    def _fill(self, semiring: Semiring, weights: Weights, lengths: Tensor) -> tuple[Tensor, _Tables]:
+        rules, longest = self._rules(weights), int(lengths.max())
+        emissions, root = self._emissions(weights)[:, :longest], self._root(weights)
+        kept = longest if torch.is_grad_enabled() and any(w.requires_grad for w in weights.values()) else 4
+        inputs.require_memory(len(lengths) * longest**2 * rules.num_nonterminals * kept, emissions, lengths)
+        step, tables, totals = rules.step(semiring), _Tables([], [], [], []), []
+        for width in range(1, longest + 1):
+            starts, symbols = longest - width + 1, rules.symbols_at(width)
+            if width == 1:
+                cell = step.from_words(emissions)
+            else:
+                lefts = [tables.left[k - 1][..., :starts, :] for k in range(1, width)]
+                rights = [tables.right[width - k - 1][..., k:, :] for k in range(1, width)]
+                cell = step.combine(lefts, rights)
+            tables.unscored.append(cell)
+            if "span_scores" in weights:
+                scores = weights["span_scores"].diagonal(width, 1, 2)[:, :starts, None]
+                cell = semiring.times(cell, semiring.convert(scores))
+            if "label_scores" in weights:
+                scores = weights["label_scores"].diagonal(width, 1, 2).mT[:, :starts, symbols]
+                cell = semiring.times(cell, semiring.convert(scores))
+            for table, value in zip(tables[1:], (cell, *step.as_children(cell, width)), strict=True):
+                table.append(value)
+            totals.append(
+                semiring.sum(semiring.times(cell[..., 0, :], semiring.convert(root[:, symbols])), -1)
+            )
+        return torch.stack(totals, -1)[..., torch.arange(len(lengths)), lengths - 1], tables
+
+    def _forest(self, tables: _Tables, row: int) -> Forest[SpanTree]:
+        length = int(self.lengths[row])
+        weights = {
+            name: (weight if name in self._shared else weight[row]).detach().cpu().numpy()
+            for name, weight in self.weights.items()
+        }
+        by_symbol = [self._square([cell[row] for cell in table[:length]], length) for table in tables[:2]]
+        by_rank = [
+            _by_span([cell[row] for cell in table[:length]], length)
+            if self.rules.WALKS_CHILDREN
+            else by_symbol[1]
+            for table in tables[2:]
+        ]
+        cells = Cells(weights, *(table.cpu().numpy() for table in by_symbol + by_rank))
+        root = self._root(self.weights).expand(len(self.lengths), -1)[row].detach().cpu().numpy()
+
+        def choices(item: Item) -> Choices:
+            if item.role == "root":
+                return root + cells.scored[0, length], lambda symbol: [Item(0, length, symbol)]
+            return self.rules.choices(cells, item)
+
+        def build(derivation: Derivation) -> SpanTree:
+            return SpanTree.from_preorder(
+                [
+                    (item.symbol, item.start, item.end, len(below))
+                    for item, below in derivation
+                    if not item.role
+                ]
+            )
+
+        return Forest(Item(0, length, 0, "root"), choices, build)
+
+    def _square(self, cells: list[Tensor], length: int) -> Tensor:
+        """Cells by width as one table [..., start, end, S]."""
+        ranges = (self.rules.symbols_at(width) for width in range(1, len(cells) + 1))
+        margins = ((symbols.start, self.rules.num_symbols - symbols.stop) for symbols in ranges)
+        return _by_span(
+            [pad(cell, margin, value=-inf) for cell, margin in zip(cells, margins, strict=True)], length
+        )
+
+    def _score(self, weights: Weights, structures: Sequence[SpanTree | None]) -> Tensor:
+        complete = {**weights, "emissions": self._emissions(weights), "root": self._root(weights)}
+        return score_trees(self._rules(weights), complete, self.lengths.tolist(), structures)
+
+    def _parts(self, labelled: bool) -> Shapes:
+        shape = (len(self.lengths), self._longest + 1, self._longest + 1)
+        return {"label_scores": (*shape, self.rules.num_symbols)} if labelled else {"span_scores": shape}
+
+    def _additive(self, question: str) -> Self:
+        rules = self._rules(self.weights)
+        additive = rules.additive(question)
+        if additive is rules:
+            return self
+        chart = object.__new__(type(self))
+        chart._longest = self._longest
+        rest = {name: weight for name, weight in self.weights.items() if name not in rules.AXES}
+        chart._set_up(additive, rest, self.lengths, self.backend)
+        return chart
+
+    def _require_comparable(self, other: Self) -> None:
+        super()._require_comparable(other)
+        if not self.rules.same_rules(other.rules):
+            raise ValueError("the two charts must have rules of one kind, listed in the same order")
+
+    def _tuned(self, weights: Weights, lengths: Tensor) -> TunedPass | None:
+        self._require_memory(lengths)
+        return self._rules(weights).tuned(weights, lengths, self.backend)
+
+    def _log_partition(self, weights: Weights, lengths: Tensor) -> Tensor:
+        return super()._log_partition(
+            {name: self._unexpanded(name, w) for name, w in weights.items()}, lengths
+        )
+
+    def _unexpanded(self, name: str, weight: Tensor) -> Tensor:
+        expanded = weight.dim() - 1 == self.rules.AXES.get(name) and weight.stride(0) == 0
+        # A leaf with stride 0 must still get each sentence's own gradient.
+        if expanded and (not weight.requires_grad or type(weight.grad_fn).__name__ == "ExpandBackward0"):
+            return weight[0]
+        return weight
+
+    def _is_shared(self, name: str, weight: Tensor) -> bool:
+        return weight.dim() == self.rules.AXES.get(name)
+
+    def _require_memory(self, lengths: Tensor) -> None:
+        cells = int(lengths.max()) ** 2 * len(lengths) * self.rules.num_nonterminals
+        inputs.require_memory(2 * cells, self._zeros(), lengths)
+
+    # Queries of its own
+
+    @lazy
+    def inside(self) -> Float[Tensor, "batch start end S"]:
+        """The log of the total weight of a symbol's subtrees over a span, the span's own score included."""
+        table = self._square(self._fill(LOG, self.weights, self.lengths)[1].scored, self._longest)
+        return table.masked_fill(
+            ~inputs.span_mask(self.lengths, self._longest, table.device)[..., None], -inf
+        )
+
+    @query
+    def viterbi(self) -> list[SpanTree | None]:
+        """Each sentence's best tree; None where there is no parse."""
+        if self.backend != "reference":
+            self._require_memory(self.lengths)
+            weights = {name: weight.detach() for name, weight in self.weights.items()}
+            found = self._rules(weights).best_nodes(weights, self.lengths, self.backend)
+            if found is not None:
+                return [SpanTree.from_preorder(nodes.tolist()) if len(nodes) else None for nodes in found]
+        return super().viterbi()
+
+    @query
+    def mbr(self, labelled: bool = False) -> list[SpanTree | None]:
+        """The binary tree with the most expected correct spans, or labelled spans (Goodman 1996).
+
+        Each span takes its likeliest label, so the grammar need not derive the tree. None where there is no parse.
+        """
+        shapes = self._parts(labelled=True)
+        if "emissions" in self.weights:
+            shapes["emissions"] = tuple(self.weights["emissions"].shape)
+        with torch.no_grad():
+            counts = self._expectations(shapes)
+        best, labels = counts["label_scores"].max(-1)
+        gain = best if labelled else counts["label_scores"].sum(-1)
+        brackets = SpanChart(gain.masked_fill(gain <= 0, -inf).cpu(), self.lengths).viterbi()
+        labels = labels.cpu().numpy()
+        tags = labels.diagonal(1, 1, 2)
+        first_tag = self.rules.num_symbols - self._emissions(self.weights).shape[-1]
+        if "emissions" in counts:
+            tags = counts["emissions"].argmax(-1).cpu().numpy() + first_tag
+        return [tree and _label(tree, labels[row], tags[row], first_tag) for row, tree in enumerate(brackets)]
+
+
+class SpanChart(Chart):
+    """A tree CRF: every binary tree, scored by its spans alone, one-word spans included.
+
+    With scores [batch, start, end, label] each span also takes a label; otherwise all labels are 0.
+    The other arguments are those of `Chart`.
+    """
+
+    @query
+    def __init__(
+        self,
+        span_scores: Float[Tensor, "batch n+1 n+1 *label"],
+        lengths: Lengths = None,
+        *,
+        required: Brackets = None,
+        forbidden: Brackets = None,
+        backend: str = "auto",
+    ) -> None:
+        if span_scores.dim() not in (3, 4):
+            raise ValueError(
+                f"span_scores must be [batch, n + 1, n + 1], or labelled; got {list(span_scores.shape)}"
+            )
+        self._longest, labels = (
+            span_scores.shape[1] - 1,
+            span_scores.shape[3] if span_scores.dim() == 4 else 1,
+        )
+        lengths = inputs.checked_lengths(lengths, len(span_scores), self._longest)
+        weights = inputs.span_weights(span_scores, required, forbidden, lengths, span_scores[:, 1:], labels)
+        self._set_up(FreeRules(labels, span_scores), weights, lengths, backend)
+
+    def _emissions(self, weights: Weights) -> Tensor:
+        scores = next(iter(weights.values()))
+        return scores.new_zeros(len(scores), self._longest, self.rules.num_symbols)
+
+    def _root(self, weights: Weights) -> Tensor:
+        return next(iter(weights.values())).new_zeros(1, self.rules.num_symbols)
+
+
+def _by_span(cells: list[Tensor], length: int) -> Tensor:
+    """Cells [..., start, k] by width as one table [..., start, end, k] of the spans within `length`."""
+    table = cells[0].new_full((*cells[0].shape[:-2], length + 1, length + 1, cells[0].shape[-1]), -inf)
+    kept = [cell[..., : length - width + 1, :] for width, cell in enumerate(cells, 1)]
+    starts = torch.cat([torch.arange(cell.shape[-2]) for cell in kept])
+    widths = torch.cat([torch.full((cell.shape[-2],), width) for width, cell in enumerate(kept, 1)])
+    table[..., starts, starts + widths, :] = torch.cat(kept, -2)
+    return table
+
+
+def _label(brackets: SpanTree, labels: np.ndarray, tags: np.ndarray, first_tag: int) -> SpanTree:
+    nodes = []
+    for _, start, end, children in brackets.nodes():
+        label = int(labels[start, end])
+        over_tag = not children and label < first_tag  # the top of a unary chain
+        nodes.append((label, start, end, 1 if over_tag else len(children)))
+        if over_tag:
+            nodes.append((int(tags[start]), start, end, 0))
+    return SpanTree.from_preorder(nodes)
