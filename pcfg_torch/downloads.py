@@ -81,19 +81,29 @@ def download_command(path: str | Path) -> str | None:
     return None
 
 
+def is_present(name: str) -> bool:
+    corpus = find_download(name)
+    return all(_target(corpus, file).exists() for file in corpus.checksums)
+
+
 def download(name: str, *, progress: bool = False) -> list[Path]:
     """Fetch a corpus into the data folder, and return its folders. What is there already is kept."""
     corpus, root = find_download(name), data_folder()
     root.mkdir(parents=True, exist_ok=True)
     for file in corpus.checksums:
+        target = _target(corpus, file)
         if not file.endswith(".zip"):
-            _fetch(corpus, file, root / corpus.folders[0], progress)
-        elif not (target := root / Path(file).stem).exists():
+            _fetch(corpus, file, target.parent, progress)
+        elif not target.exists():
             # Unpack aside, so that an interrupted run leaves no half of a corpus.
             with TemporaryDirectory(dir=root, prefix=".download") as scratch:
                 unpack_archive(_fetch(corpus, file, Path(scratch), progress), scratch)
                 Path(scratch, target.name).rename(target)
     return [root / folder for folder in corpus.folders]
+
+
+def _target(corpus: Download, file: str) -> Path:
+    return data_folder() / (Path(file).stem if file.endswith(".zip") else Path(corpus.folders[0], file))
 
 
 def _fetch(corpus: Download, file: str, folder: Path, progress: bool) -> str:

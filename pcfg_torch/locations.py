@@ -1,12 +1,12 @@
 """Where the corpora and the shipped configs are."""
 
 import os
-from difflib import get_close_matches
 from pathlib import Path
 
 from platformdirs import user_cache_path
 
 from pcfg_torch.errors import InputError
+from pcfg_torch.spelling import suggestion
 
 
 def data_folder() -> Path:
@@ -33,5 +33,5 @@ def find_config(name: str | Path) -> Path:
     key = path.as_posix().removeprefix("configs/").removesuffix(".yaml")
     if key in shipped:
         return shipped[key]
-    guess = "".join(f" Did you mean {match}?" for match in get_close_matches(key, shipped, n=1))
+    guess = suggestion(key, shipped)
     raise InputError(f"{name}: no such config file.{guess} The shipped configs are: {', '.join(shipped)}.")

@@ -1,0 +1,41 @@
+"""Pictures of trees, dependency arcs and span marginals, as text and as SVG."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+from pcfg_torch.drawing.arcs import ArcPicture
+from pcfg_torch.drawing.marginals import MarginalPicture
+from pcfg_torch.drawing.picture import Picture
+from pcfg_torch.drawing.trees import TreePicture
+
+if TYPE_CHECKING:
+    from jaxtyping import Float
+    from torch import Tensor
+
+    from pcfg_torch.corpus import Sentence, Tree
+
+__all__ = ["Picture", "draw_arcs", "draw_marginals", "draw_tree"]
+
+
+def draw_tree(tree: Tree) -> Picture:
+    """A constituency tree over its words."""
+    return TreePicture(tree)
+
+
+def draw_arcs(sentence: Sentence) -> Picture:
+    """A sentence's dependency tree, with its tags if it has any."""
+    if sentence.heads is None:
+        raise ValueError("the sentence has no heads to draw")
+    return ArcPicture(sentence.words, sentence.heads, sentence.tags)
+
+
+def draw_marginals(marginals: Float[Tensor, "start end"], words: Sequence[str]) -> Picture:
+    """A heat map of one sentence's span marginals, such as `chart.span_marginals[0]`. Padding is left out."""
+    if marginals.ndim != 2 or not 0 < len(words) < min(marginals.shape):
+        raise ValueError(
+            f"marginals of shape {tuple(marginals.shape)} do not fit {len(words)} words; "
+            "give one sentence's [n + 1, n + 1], such as chart.span_marginals[0]"
+        )
+    return MarginalPicture(words, marginals.tolist())

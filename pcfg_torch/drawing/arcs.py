@@ -1,0 +1,92 @@
+"""Dependency trees, as arcs from each head to its dependents."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from itertools import accumulate
+
+from pcfg_torch.drawing.canvas import ACCENT, CELL, FONT_SIZE, LINE, SvgCanvas, TextCanvas, width
+from pcfg_torch.drawing.picture import Picture
+
+_LEVEL = 16  # pixels between nested arcs
+_UP, _DOWN, _LEFT, _RIGHT = 1, 2, 4, 8
+_BOXES = " ╵╷│╴┘┐┤╶└┌├─┴┬┼"  # indexed by the sum of the directions that leave a cell
+
+
+def _stack(heads: Sequence[int]) -> list[tuple[int, int, int]]:
+    """(head, dependent, level) with words counted from 0; an arc passes above the shorter ones it meets."""
+    pairs = [(head - 1, word) for word, head in enumerate(heads) if head]
+    reached = [0] * len(heads)  # the highest level above the gap after each word
+    arcs = []
+    for head, word in sorted(pairs, key=lambda pair: abs(pair[0] - pair[1])):
+        start, end = sorted((head, word))
+        level = 1 + max(reached[start:end], default=0)
+        reached[start:end] = [level] * (end - start)
+        arcs.append((head, word, level))
+    return arcs
+
+
+class ArcPicture(Picture):
+    """`heads` count words from 1, and 0 is the root, as in CoNLL."""
+
+    def __init__(self, words: Sequence[str], heads: Sequence[int], tags: Sequence[str] | None = None) -> None:
+        self._rows = [words] if tags is None else [words, tags]
+        self._roots = [word for word, head in enumerate(heads) if head == 0]
+        self._arcs = _stack(heads)
+        self._top = 1 + max((level for *_, level in self._arcs), default=0)
+        widths = [max(3, *map(width, column)) + 2 for column in zip(*self._rows, strict=True)]
+        self._width = sum(widths)
+        self._columns = [end - w + w // 2 for end, w in zip(accumulate(widths), widths, strict=True)]
+
+    def _ends(self, head: int, word: int) -> tuple[int, int]:
+        """An arc leaves just beside its head's centre, which is kept for the arc that arrives there."""
+        return self._columns[head] + (1 if word > head else -1), self._columns[word]
+
+    def text(self) -> str:
+        cells: dict[tuple[int, int], int] = defaultdict(int)  # by level and column
+
+        def drop(level: int, column: int) -> None:
+            for height in range(level):
+                cells[height + 1, column] |= _DOWN
+                cells[height, column] |= _UP | _DOWN
+
+        for head, word, level in self._arcs:
+            left, right = sorted(self._ends(head, word))
+            drop(level, left)
+            drop(level, right)
+            for column in range(left, right):
+                cells[level, column] |= _RIGHT
+                cells[level, column + 1] |= _LEFT
+        for word in self._roots:
+            drop(self._top, self._columns[word])
+
+        canvas = TextCanvas()
+        for (level, column), directions in cells.items():
+            if level < self._top:
+                canvas.put(-level, column, _BOXES[directions])
+        for word, column in enumerate(self._columns):
+            canvas.put(0, column, "▼")
+            for row, texts in enumerate(self._rows, start=1):
+                canvas.centre(row, column, texts[word])
+            if word in self._roots:
+                canvas.centre(-self._top, column, "root")
+        return str(canvas)
+
+    def svg(self) -> str:
+        base = FONT_SIZE + (self._top + 1) * _LEVEL  # where the arcs end
+        canvas = SvgCanvas(self._width * CELL, base + 18 * len(self._rows) + 4)
+        for head, word, level in self._arcs:
+            start, end = (column * CELL for column in self._ends(head, word))
+            top, bend = base - 4 - level * _LEVEL, 8 if end > start else -8
+            canvas.line(
+                f"M{start},{base} V{top + 8} q0,-8 {bend},-8 H{end - bend} q{bend},0 {bend},8 V{base - 6}"
+            )
+        for word, column in enumerate(self._columns):
+            x = column * CELL
+            canvas.add("path", d=f"M{x},{base} l-3.5,-8 h7 z", fill=LINE)
+            canvas.text(x, base + 16, self._rows[0][word])
+            for tags in self._rows[1:]:
+                canvas.text(x, base + 34, tags[word], ACCENT)
+            if word in self._roots:
+                canvas.text(x, FONT_SIZE, "root", LINE)
+                canvas.line(f"M{x},{FONT_SIZE + 5} V{base - 6}")
+        return str(canvas)

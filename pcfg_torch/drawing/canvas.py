@@ -1,0 +1,84 @@
+"""The two surfaces that pictures are drawn on. Both take text as text, never as markup."""
+
+import re
+from collections import defaultdict
+from xml.etree import ElementTree
+
+from rich.cells import cell_len
+
+INK, ACCENT, LINE = "#1f2328", "#0b5cad", "#7d8590"
+FONT_SIZE = 14
+CELL = 8.5  # pixels in one terminal cell of a monospace font at that size
+MARGIN = 10
+
+# What would steer a terminal or break XML.
+_UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\u2028\u2029\ud800-\udfff\ufffe\uffff]")
+
+
+def printable(text: str) -> str:
+    return _UNPRINTABLE.sub(lambda match: ascii(match.group())[1:-1], text)
+
+
+def width(text: str) -> int:
+    """Terminal cells that `text` takes: two for a Chinese character, none for a combining accent."""
+    return cell_len(printable(text))
+
+
+class TextCanvas:
+    """Strings placed at a row and a column of terminal cells. They must not overlap."""
+
+    def __init__(self) -> None:
+        self._rows: dict[int, dict[int, str]] = defaultdict(dict)
+
+    def put(self, row: int, column: int, text: str) -> None:
+        self._rows[row][column] = text
+
+    def centre(self, row: int, column: int, text: str) -> None:
+        self.put(row, column - width(text) // 2, text)
+
+    def __str__(self) -> str:
+        lines = []
+        for row in range(min(self._rows), max(self._rows) + 1):
+            pieces, reached = [], 0
+            for column, text in sorted(self._rows[row].items()):
+                pieces.append(" " * (column - reached) + printable(text))
+                reached = column + width(text)
+            lines.append("".join(pieces).rstrip(" "))
+        return "\n".join(lines)
+
+
+class SvgCanvas:
+    """An SVG image on white, so that it reads in dark notebooks too. Units are pixels, inside a margin."""
+
+    def __init__(self, wide: float, high: float) -> None:
+        wide, high = round(wide) + 2 * MARGIN, round(high) + 2 * MARGIN
+        self._root = ElementTree.Element(
+            "svg",
+            {"font-family": "monospace", "font-size": str(FONT_SIZE)},
+            xmlns="http://www.w3.org/2000/svg",
+            width=str(wide),
+            height=str(high),
+            viewBox=f"{-MARGIN} {-MARGIN} {wide} {high}",
+        )
+        self.add("rect", x=-MARGIN, y=-MARGIN, width=wide, height=high, fill="white")
+
+    def add(self, tag: str, tooltip: str | None = None, **attributes: float | str) -> ElementTree.Element:
+        values = {
+            name.replace("_", "-"): value if isinstance(value, str) else f"{value:g}"
+            for name, value in attributes.items()
+        }
+        element = ElementTree.SubElement(self._root, tag, values)
+        if tooltip is not None:
+            ElementTree.SubElement(element, "title").text = printable(tooltip)
+        return element
+
+    def text(self, x: float, y: float, text: str, fill: str = INK, **attributes: float | str) -> None:
+        """Write with the baseline at `y`, centred on `x` unless `text_anchor` says otherwise."""
+        attributes.setdefault("text_anchor", "middle")
+        self.add("text", None, x=x, y=y, fill=fill, **attributes).text = printable(text)
+
+    def line(self, path: str) -> None:
+        self.add("path", d=path, fill="none", stroke=LINE, stroke_width=1.2)
+
+    def __str__(self) -> str:
+        return ElementTree.tostring(self._root, encoding="unicode")
