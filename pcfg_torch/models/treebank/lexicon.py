@@ -42,6 +42,7 @@ class Lexicon(Table):
         self.word_prior, self.refinement_prior = word_prior, refinement_prior
         self.tag_ids = {tag: index for index, tag in enumerate(dict.fromkeys(tags))}
         self.register_buffer("tag_of", torch.tensor([self.tag_ids[tag] for tag in tags]), persistent=False)
+        self._log_totals: tuple[object, Tensor] = None, torch.zeros(())
 
     def emissions(
         self, words: Int[Tensor, "B n"], tags: Int[Tensor, "B n"] | None = None
@@ -51,12 +52,22 @@ class Lexicon(Table):
         `tags` (see `tag_ids`; -1 leaves a word free) allows only the given tags. A word that cannot have its
         given tag is then emitted by that tag at no cost, which changes no comparison between parses.
         """
-        emissions = self().T[words]
+        emissions = self._columns(words.flatten()).T.unflatten(0, words.shape)
         if tags is None:
             return emissions
         allowed = (self.tag_of == tags[..., None]) | (tags[..., None] < 0)
         emissions = emissions.masked_fill(~allowed, -math.inf)
         return emissions.masked_fill(allowed & emissions.isneginf().all(-1, keepdim=True), 0.0)
+
+    def _columns(self, words: Int[Tensor, " words"]) -> Float[Tensor, "T words"]:
+        """`self()[:, words]`, without normalizing the whole table for every batch where that can be spared."""
+        if torch.is_grad_enabled() and self.logits.requires_grad and not self.claimed:
+            return self()[:, words]
+        version, totals = self._log_totals
+        if version != version_of(self.logits):
+            totals = self.logits.detach().logsumexp(1, keepdim=True).nan_to_num(neginf=0.0)
+            self._log_totals = version_of(self.logits), totals
+        return self.logits.index_select(1, words) - totals
 
     def estimate(self, counts: Float[Tensor, "T V"], smoothing: float | Tensor = 0.0) -> Float[Tensor, "T V"]:
         """The optimizer's `smoothing` is for rules; the lexicon has its own."""
@@ -108,6 +119,11 @@ class Lexicon(Table):
                 votes[level], seen[:, self.tag_of], refinements[parent[level]], _REFINEMENT_PRIOR
             )
         return tags, refinements
+
+
+def version_of(parameter: Tensor) -> tuple[int, int]:
+    """Changes when the parameter is updated or moved, so that what is derived from it can be kept."""
+    return parameter.data_ptr(), 0 if parameter.is_inference() else parameter._version
 
 
 def _interpolate(counts: Tensor, totals: Tensor, prior: Tensor, weight: float) -> Tensor:

@@ -1,0 +1,132 @@
+"""What treebank grammars and their latent refinements share: charts, decoding, export and sampling."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import torch
+from jaxtyping import Float, Int
+from torch import Tensor
+
+from pcfg_torch.chart import Chart
+from pcfg_torch.corpus import Sentence, Tree, batch_by_length
+from pcfg_torch.corpus.grammar import Grammar, Rule, Word
+from pcfg_torch.corpus.transforms import untransform
+from pcfg_torch.models.base import Batch, Model
+from pcfg_torch.models.export import rooted_grammar, rules_of
+from pcfg_torch.models.treebank.lexicon import Lexicon
+from pcfg_torch.models.treebank.posteriors import LabelledMBR
+from pcfg_torch.rules import SparseRules
+
+_CHART_VALUES = 2_000_000  # spans times symbols in one chart
+
+
+@dataclass(frozen=True)
+class TaggedBatch(Batch):
+    """`tags` holds the given tags (see `Lexicon.emissions`); None leaves all words free."""
+
+    tags: Int[Tensor, "batch length"] | None = None
+
+
+class TreebankParser(Model):
+    """A subclass supplies `lexicon`, `rules` and `symbols`."""
+
+    lexicon: Lexicon
+
+    def rules(self) -> SparseRules:
+        raise NotImplementedError
+
+    def tokenize(self, sentences: Sequence[Sentence], lexicon: Lexicon) -> TaggedBatch:
+        """Terminal numbers, with the tags of the sentences that have tags and no tree to learn from."""
+        batch = Batch.pad(
+            [lexicon.terminals.encode(each.words) for each in sentences], sentences, self.device
+        )
+        given = [each.tags if each.tags and each.tree is None else () for each in sentences]
+        if not any(given):
+            return TaggedBatch(batch.tokens, batch.lengths, sentences)
+        longest = batch.tokens.shape[1]
+        rows = [
+            [lexicon.tag_ids.get(tag, -1) for tag in tags] + [-1] * (longest - len(tags)) for tags in given
+        ]
+        return TaggedBatch(batch.tokens, batch.lengths, sentences, torch.tensor(rows, device=self.device))
+
+    def forward(self, batch: TaggedBatch) -> Chart:
+        return Chart(self.rules(), self.lexicon.emissions(batch.tokens, batch.tags), batch.lengths)
+
+    def charts(self, sentences: Sequence[Sentence]) -> Iterator[tuple[list[int], Chart]]:
+        """Charts of bounded size, each with the positions of its sentences."""
+        rules, lengths = self.rules(), [len(sentence) for sentence in sentences]
+        for rows in batch_by_length(lengths, max(1, _CHART_VALUES // rules.num_symbols)):
+            batch = self.tokenize([sentences[row] for row in rows], self.lexicon)
+            yield rows, Chart(rules, self.lexicon.emissions(batch.tokens, batch.tags), batch.lengths)
+
+    def score(self, sentences: Sequence[Sentence]) -> Float[Tensor, " batch"]:
+        """Each sentence's log-probability, with an unseen word standing for its whole class."""
+        parts = [
+            (rows, chart.log_partition) for rows, chart in self.charts([Sentence(s.words) for s in sentences])
+        ]
+        order = torch.tensor([row for rows, _ in parts for row in rows]).argsort()
+        return torch.cat([scores for _, scores in parts])[order]
+
+    @torch.no_grad()
+    def parse(self, sentences: Sequence[Sentence], decoder: str | None = None) -> list[Sentence | None]:
+        """Trees in the treebank's own form. Tags, where a sentence has them, are kept."""
+        sentences = [Sentence(sentence.words, sentence.tags) for sentence in sentences]
+        trees = self.decode(sentences, decoder or self.decoders[0])
+        return [
+            None if tree is None else _with_tree(each, tree)
+            for each, tree in zip(sentences, trees, strict=True)
+        ]
+
+    def decode(self, sentences: Sequence[Sentence], decoder: str) -> list[Tree | None]:
+        if decoder not in self.decoders:
+            raise ValueError(f"decoder must be one of {', '.join(self.decoders)}, not {decoder!r}")
+        trees: dict[int, Tree | None] = {}
+        names = self.symbols()
+        for rows, chart in self.charts(sentences):
+            words = [sentences[row].words for row in rows]
+            if decoder == "mbr":
+                trees.update(zip(rows, self.mbr.decode(chart, words), strict=True))
+                continue
+            for row, best, leaves in zip(rows, chart.viterbi(), words, strict=True):
+                trees[row] = best and untransform(best.to_tree(leaves, names))
+        return [trees[row] for row in range(len(sentences))]
+
+    @cached_property
+    def mbr(self) -> LabelledMBR:
+        return LabelledMBR(self.symbols(), len(self.lexicon.tag_of), self.settings.mbr_threshold)
+
+    @torch.no_grad()
+    def export(self, top: int | None = None) -> Grammar:
+        """The rules over transformed symbols. Classes of unseen words are terminals such as `<unk:a:ing>`."""
+        rules, names = self.rules(), self.symbols()
+        by_parent: list[list[Rule]] = [[] for _ in names]
+        for index, weights in ((rules.binary_index, rules.binary), (rules.unary_index, rules.unary)):
+            for (parent, *children), weight in zip(
+                index.tolist(), weights.double().exp().tolist(), strict=True
+            ):
+                by_parent[parent].append(
+                    Rule(names[parent], tuple(names[child] for child in children), weight)
+                )
+        kept = [
+            sorted((r for r in group if r.weight), key=lambda rule: -rule.weight)[:top] for group in by_parent
+        ]
+        words = [Word(name) for name in self.lexicon.terminals.names]
+        emissions = self.lexicon()
+        kept += [
+            rules_of(name, row, words, top)
+            for name, row in zip(names[-len(emissions) :], emissions, strict=True)
+        ]
+        return rooted_grammar(rules.root, names, (rule for group in kept for rule in group), top)
+
+    def sample(
+        self, count: int, max_length: int = 100, generator: torch.Generator | None = None
+    ) -> list[Tree]:
+        return [untransform(tree.children[0]) for tree in super().sample(count, max_length, generator)]  # type: ignore[arg-type]
+
+
+def _with_tree(sentence: Sentence, tree: Tree) -> Sentence:
+    if sentence.tags is not None and tuple(tree.tags()) != sentence.tags:  # a tag that the treebank never had
+        tags = iter(sentence.tags)
+        tree = tree.fold(lambda node, below: Tree(next(tags) if node.is_preterminal else node.label, below))
+    return Sentence(sentence.words, tree.tags(), tree)

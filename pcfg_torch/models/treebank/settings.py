@@ -1,0 +1,50 @@
+"""The config keys of grammars that are read off a treebank."""
+
+from collections import Counter
+from collections.abc import Iterable, Sequence
+
+from pydantic import Field
+
+from pcfg_torch.corpus import Sentence
+from pcfg_torch.corpus.head_rules import HeadRules
+from pcfg_torch.corpus.transforms import Binarization, Refinement, Transform
+from pcfg_torch.models.base import Annotation, Settings
+
+
+class TreebankSettings(Settings):
+    """See `Transform` for the keys down to `head_rules`, and `Terminals` and `Lexicon` for the next three."""
+
+    vertical: int = Field(default=1, ge=1)
+    horizontal: int | None = Field(default=None, ge=0)
+    binarization: Binarization = "right"
+    collapse_unary: bool = False
+    refinements: tuple[Refinement, ...] = ()
+    head_tags: tuple[str, ...] = ()
+    dominated_tags: tuple[str, ...] = ()
+    split_words: int = Field(default=0, ge=0)  # this many of the most frequent words get tags of their own
+    head_rules: str = "english"
+    min_count: int = Field(default=1, ge=1)
+    word_prior: float = Field(default=0.5, gt=0)
+    refinement_prior: float = Field(default=2.0, gt=0)
+    mbr_threshold: float = Field(default=0.4, gt=0, lt=1)  # MBR keeps the brackets more likely than this
+
+    @property
+    def supervision(self) -> tuple[Annotation, ...]:
+        return ("tree",)
+
+    def frequent_words(self, sentences: Sequence[Sentence]) -> list[str]:
+        counts = Counter(word.lower() for sentence in sentences for word in sentence.words)
+        return [word for word, _ in counts.most_common(self.split_words)]
+
+    def transform(self, split_words: Iterable[str], head_rules: HeadRules) -> Transform:
+        return Transform(
+            self.vertical,
+            self.horizontal,
+            self.binarization,
+            self.collapse_unary,
+            frozenset(self.refinements),
+            frozenset(self.head_tags),
+            frozenset(self.dominated_tags),
+            frozenset(split_words),
+            head_rules,
+        )
