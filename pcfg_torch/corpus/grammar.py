@@ -90,6 +90,11 @@ class Grammar:
         """The summed weight of each symbol's rules: 1 throughout for a PCFG."""
         return {parent: sum(rule.weight for rule in rules) for parent, rules in self.by_parent.items()}
 
+    def heaviest(self, top: int) -> Grammar:
+        """The `top` heaviest rules of each symbol, heaviest first."""
+        groups = (sorted(rules, key=lambda rule: -rule.weight)[:top] for rules in self.by_parent.values())
+        return Grammar(self.start, (rule for rules in groups for rule in rules))
+
     def normalized(self) -> Grammar:
         """The PCFG in which each rule has its share of its parent's weight."""
         totals = self.totals()

@@ -1,5 +1,4 @@
 import gzip
-import os
 import random
 import warnings
 
@@ -15,7 +14,6 @@ from pcfg_torch.corpus.grammar_nltk import from_nltk, to_nltk
 from pcfg_torch.corpus.grammar_text import format_grammar, parse_grammar, read_grammar
 from pcfg_torch.errors import InputError
 
-FUZZ = int(os.environ.get("PCFG_FUZZ", "1"))
 TEXT = r"""
 # A comment, which is not continued \
 %start S
@@ -61,7 +59,7 @@ children = st.lists(names | st.builds(Word, names), min_size=1, max_size=3)
 weights = st.sampled_from([1.0, 1e-05]) | st.floats(0, allow_infinity=False)
 
 
-@settings(derandomize=True, deadline=None, max_examples=150 * FUZZ)
+@settings(max_examples=4 * settings().max_examples)
 @given(st.lists(st.builds(Rule, names, children, weights), min_size=1, max_size=4))
 def test_every_grammar_survives_the_text(rules):
     grammar = Grammar(rules[-1].parent, rules)
@@ -72,7 +70,7 @@ def test_damaged_text_is_refused_or_read_as_a_sound_grammar():
     rng = random.Random(0)
     pieces = [*"'\"|[]#\\%$@ \n\r\0e-.1", "->", "%start ", '@"', '$"\\u', "[1e999]", ""]
     outcomes = set()
-    for _ in range(2000 * FUZZ):
+    for _ in range(50 * settings().max_examples):
         text = TEXT
         for _ in range(rng.randint(1, 4)):
             at = rng.randrange(len(text) + 1)
