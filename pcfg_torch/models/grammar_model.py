@@ -18,6 +18,7 @@ from torch.nn.functional import pad
 
 from pcfg_torch.chart import Chart, SpanTree
 from pcfg_torch.corpus import Sentence, Tree, Vocabulary
+from pcfg_torch.corpus.escapes import plain_brackets
 from pcfg_torch.corpus.grammar import Grammar, Rule, Word
 from pcfg_torch.corpus.grammar_binarize import BinarizedGrammar
 from pcfg_torch.corpus.grammar_checks import GrammarWarning
@@ -30,6 +31,7 @@ from pcfg_torch.rules.closure import UnaryClosure
 from pcfg_torch.semirings import LOG
 
 _BATCH_VALUES = 20_000_000  # Spans times symbols in a batch: 160 MB for one table in float64.
+_ROUNDING = 1e-12  # A cycle such as 0.1 + 0.2 + 0.7 diverges, though its floats may sum to just under 1.
 
 
 class GrammarSettings(Settings):
@@ -63,6 +65,8 @@ class GrammarModel(Model):
             raise InputError("the grammar has no words; they go in quotes, as in N -> 'dog'", settings.file)
         self.start, self.normalized = grammar.start, normalized
         self.binarized = binarized = BinarizedGrammar(grammar)
+        # Readers turn the word -LRB- into (, which must still find a grammar's '-LRB-'.
+        self._words = {plain_brackets(w): i for w, i in binarized.word_index.items()} | binarized.word_index
         parents = {parent: i for i, parent in enumerate(grammar.by_parent)}
         groups = torch.tensor([parents[rule.parent] for rule in binarized.rules])
         self.table = Table(self._written_weights().log(), groups=groups)
@@ -122,7 +126,7 @@ class GrammarModel(Model):
         return self.table() if self.normalized or self.table.claimed else self.table.logits.detach()
 
     def encode(self, sentences: Sequence[Sentence]) -> Batch:
-        index, lacking = self.binarized.word_index, len(self.vocabulary)
+        index, lacking = self._words, len(self.vocabulary)
         rows = [[index.get(word, lacking) for word in model_input(each, self.settings)] for each in sentences]
         return Batch.pad(rows, sentences, self.device)
 
@@ -141,7 +145,7 @@ class GrammarModel(Model):
 
     def why_no_parse(self, sentence: Sentence) -> str | None:
         tokens = dict.fromkeys(model_input(sentence, self.settings))
-        lacking = [repr(token) for token in tokens if token not in self.vocabulary]
+        lacking = [repr(token) for token in tokens if token not in self._words]
         noun = self.settings.input if len(lacking) > 1 else self.settings.input.removesuffix("s")
         return f"the grammar lacks the {noun} {', '.join(lacking)}" if lacking else None
 
@@ -199,7 +203,7 @@ class GrammarModel(Model):
     def _refuse_divergence(self) -> None:
         """Name the first unary rule with which some cycle's weight reaches 1."""
         closure = UnaryClosure(self._rules.unary_index.cpu().numpy())
-        weights = self.log_weights().detach()[self.unary_source]
+        weights = self.log_weights().detach()[self.unary_source] + _ROUNDING
 
         def diverges(last: int) -> bool:
             try:

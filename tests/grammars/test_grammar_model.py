@@ -102,6 +102,10 @@ def test_a_word_that_the_grammar_lacks_is_named():
         model_of("S -> a b")
 
 
+def test_a_bracket_finds_its_penn_spelling():
+    assert model_of("S -> '-LRB-' ')'").score(sentences("( )", "-LRB- )")).tolist() == [0, 0]
+
+
 def test_given_tags_choose_among_a_words_symbols():
     model = model_of("S -> N '!' [0.9] | V '!' [0.1]\nN -> 'duck' [1]\nV -> 'duck' [1]")
     batch = [Sentence(["duck", "!"], tags) for tags in (["V", "N"], ["other", "other"], None)]
