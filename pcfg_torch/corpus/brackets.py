@@ -1,57 +1,72 @@
 """Files of trees in Penn brackets, in all their dialects."""
 
+import logging
 import re
 from collections.abc import Iterable, Iterator
+from itertools import pairwise
 
-from pcfg_torch.corpus.escapes import SPACE
 from pcfg_torch.corpus.sentence import Sentence
 from pcfg_torch.corpus.tree import MAX_DEPTH, ROOT_LABELS, Tree, parse_trees
 from pcfg_torch.errors import InputError
 
-COMMENT_MARKS = ("*x*", "#", "%", ";", "//", "/*", "<", "==", "--")
-_opens_root = re.compile(r"\(\s*(\(|$)|\((TOP|ROOT)[\s(]").match
+_log = logging.getLogger(__name__)
+
+is_comment = re.compile(r"\*x\*|[#%;]|//|/\*|<.*>\s*$").match
+_opens_root = re.compile(r"\s*(\(\s*(\(|$)|\((TOP|ROOT)[\s(])").match
 
 
 def read_brackets(
     lines: Iterable[str], file: str, max_depth: int = MAX_DEPTH
 ) -> Iterator[Sentence | InputError]:
     """Each tree of a file, or the error in it."""
-    for first_line, block in _blocks(lines):
+    for first_line, block in _blocks(lines, file):
         try:
             yield from _sentences(block, file, first_line, max_depth)
-        except InputError:
-            # An unclosed tree has swallowed those after it; each of them starts in the first column.
-            starts = [0, *(index for index, line in enumerate(block) if index and line.startswith("("))]
+        except InputError as error:
             if _opens_root(block[0]):
-                starts = [0]
-            for start, end in zip(starts, [*starts[1:], len(block)], strict=True):
+                yield error
+                continue
+            # With no root label to show where trees start, an unclosed one has swallowed those after it.
+            margin = _indent(block[0])
+            starts = [0, *(index for index, line in enumerate(block) if index and _opens_at(line, margin))]
+            for start, end in pairwise([*starts, len(block)]):
                 try:
                     yield from _sentences(block[start:end], file, first_line + start, max_depth)
-                except InputError as error:
-                    yield error
+                except InputError as own_error:
+                    yield own_error
 
 
-def _blocks(lines: Iterable[str]) -> Iterator[tuple[int, list[str]]]:
+def _indent(line: str) -> int:
+    return len(line) - len(line.lstrip())
+
+
+def _opens_at(line: str, margin: int) -> bool:
+    return line[: margin + 1].lstrip().startswith("(")
+
+
+def _blocks(lines: Iterable[str], file: str) -> Iterator[tuple[int, list[str]]]:
     """Group lines by tree, so that a bad tree spoils no other, and leave out headers and comments."""
     block: list[str] = []
-    first_line = depth = margin = 0
+    first_line = depth = margin = title_line = 0
     for number, line in enumerate(lines, 1):
-        if depth <= 0:
-            text = line.lstrip(SPACE)
-            is_title = not first_line and not text.startswith("(") and "))" not in text
-            if not text.strip() or is_title or text.startswith(COMMENT_MARKS):
-                if block:
-                    yield first_line, block
-                block = []
-                continue
-            indent = len(line) - len(text)
-            starts_tree = not block or (indent <= margin and not text.startswith(")"))
+        if depth > 0:
+            starts_tree = _opens_at(line, margin) and bool(_opens_root(line))
+        elif not (text := line.lstrip()) or is_comment(text):
+            if block:
+                yield first_line, block
+            block = []
+            continue
+        elif not first_line and not text.startswith("(") and "))" not in text:
+            title_line = number
+            continue
         else:
-            indent, starts_tree = 0, line[0:1] == "(" and bool(_opens_root(line))
+            starts_tree = not block or (_indent(line) <= margin and not text.startswith(")"))
         if starts_tree:
             if block:
                 yield first_line, block
-            block, first_line, depth, margin = [], number, 0, indent
+            if title_line and not first_line:
+                _log.warning("%s: took the text up to line %d for a header", file, title_line)
+            block, first_line, depth, margin = [], number, 0, _indent(line)
         block.append(line)
         depth += line.count("(") - line.count(")")
     if block:

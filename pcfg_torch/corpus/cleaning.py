@@ -20,7 +20,7 @@ PENN_PUNCTUATION = (",", ".", ":", "``", "''", "-LRB-", "-RRB-", "$", "#")
 PUNCTUATION_TAGS = (*PENN_PUNCTUATION, "PUNCT", "PU", "QUOT", "HYPH", "NFP", "$,", "$.", "$(")
 NUMBER = "<num>"
 
-_STARRED = r"\*.*"
+_STARRED = r"\*(?!\*+$).*"  # * and *pro*, but a row of stars is text
 _NUMBER = re.compile(r"[-+]?[.,]?\d+(([.,:/-]|\\/)\d+)*")
 _CATEGORY = re.compile(r"-[^-]+-|.[^-=;]*")
 
@@ -33,7 +33,7 @@ class Cleaning(BaseModel):
     empty_labels: tuple[str, ...] = ("-NONE-", "CODE", "METADATA")
     """Nodes that hold no real words, removed with all that is under them."""
     empty_words: str | None = "auto"
-    """A pattern for other empty elements; ``auto`` is any word that starts with * in a tree with an ID."""
+    """A pattern for other empty elements; ``auto`` is ``*``, ``*pro*`` and the like in trees with an ID."""
     remove_function_tags: bool = True
     remove_punctuation: bool = False
     punctuation_tags: tuple[str, ...] = PUNCTUATION_TAGS
@@ -71,7 +71,7 @@ def is_punctuation(word: str) -> bool:
     """Whether an untagged word is punctuation. As in WSJ10, $ and # are, and % and & are not."""
     return all(
         character in "`$" or (unicodedata.category(character)[0] == "P" and character not in "%&@§‰")
-        for character in plain_brackets(word)
+        for character in re.sub("-[LR][RSC]B-", "(", word)
     )
 
 
@@ -81,6 +81,14 @@ def real_words(sentence: Sentence, punctuation_tags: Sequence[str] = PUNCTUATION
         return [index for index, word in enumerate(sentence.words) if not is_punctuation(word)]
     marks = frozenset(punctuation_tags)
     return [index for index, tag in enumerate(sentence.tags) if tag not in marks]
+
+
+def kept_words(sentence: Sentence, cleaning: Cleaning) -> Sequence[int]:
+    return (
+        real_words(sentence, cleaning.punctuation_tags)
+        if cleaning.remove_punctuation
+        else range(len(sentence))
+    )
 
 
 def clean(sentence: Sentence, cleaning: Cleaning) -> Sentence:
@@ -124,9 +132,7 @@ def clean_annotation(sentence: Sentence, cleaning: Cleaning) -> Sentence:
 
 def clean_words(sentence: Sentence, cleaning: Cleaning) -> Sentence:
     """Remove punctuation and normalize words, remembering the sentence as it was."""
-    kept: Sequence[int] = range(len(sentence))
-    if cleaning.remove_punctuation:
-        kept = real_words(sentence, cleaning.punctuation_tags)
+    kept = kept_words(sentence, cleaning)
     words = [plain_brackets(sentence.words[index]) for index in kept]
     if cleaning.lowercase:
         words = [word.lower() for word in words]

@@ -22,8 +22,19 @@ def read_conllu(lines: Iterable[str], file: str) -> Iterator[Sentence | InputErr
 
 
 def read_columns(lines: Iterable[str], file: str) -> Iterator[Sentence | InputError]:
-    """Each sentence of a file of word, tag, head and perhaps relation, or the error in it."""
-    return _read_paragraphs(lines, file, _column_sentence)
+    """Each sentence of a file of word, tag, head and perhaps relation, or the error in it.
+
+    If no row of the first sentence has a head, the file is one of words and tags.
+    """
+    widths: list[int] = []
+
+    def build(rows: Rows, file: str) -> Sentence | None:
+        rows = [row for row in rows if not _is_column_comment(row[1])]
+        if rows and not widths:
+            widths.extend([2] if all(len(split_columns(text)) == 2 for _, text in rows) else [3, 4])
+        return _column_sentence(rows, file, widths) if rows else None
+
+    return _read_paragraphs(lines, file, build)
 
 
 def _paragraphs(lines: Iterable[str]) -> Iterator[Rows]:
@@ -99,22 +110,22 @@ def is_column_row(fields: Sequence[str]) -> bool:
     return len(fields) in (3, 4) and fields[2].strip().isdecimal()
 
 
-def _column_sentence(rows: Rows, file: str) -> Sentence | None:
-    table, numbers = [], []
+def _is_column_comment(text: str) -> bool:
+    """``#`` is also a word, and starts a hashtag."""
+    return text[0] == "#" and "\t" not in text and not is_column_row(split_tokens(text))
+
+
+def _column_sentence(rows: Rows, file: str, widths: Sequence[int]) -> Sentence:
+    table = []
     for number, text in rows:
         fields = split_columns(text)
-        if text[0] == "#" and not is_column_row(fields):  # "#" is also a word
-            continue
-        if len(fields) not in (3, 4):
+        if len(fields) not in widths:
+            columns = "word and tag" if 2 in widths else "word, tag and head"
             raise InputError(
-                f"expected the columns word, tag and head, found {len(fields)}; is the file truncated?",
-                file,
-                number,
+                f"expected the columns {columns}, found {len(fields)}; is the file truncated?", file, number
             )
-        table.append([*fields, "_"][:4])
-        numbers.append(number)
-    if not table:
-        return None
+        table.append([*fields, "_", "_"][:4])
+    numbers = [number for number, _ in rows]
     words, tags, heads, relations = zip(*table, strict=True)
     return Sentence(
         _words(words, file, numbers),

@@ -13,7 +13,7 @@ _CODE_POINT = r"-U\+(?!D[89A-F])([0-9A-F]{4})-"
 _ESCAPE = re.compile(_CODE_POINT)
 _BRACKET_ESCAPE = re.compile(rf"-LRB-|-RRB-|{_CODE_POINT}")
 _BRACKETS = {"-LRB-": "(", "-RRB-": ")"}
-_needs_care = re.compile(rf"[{SPACE}()\ufeff]|-U\+").search
+_needs_care = re.compile(r"[\s()\0\ufeff]|-U\+").search
 
 
 def _character(match: re.Match[str]) -> str:
@@ -22,7 +22,7 @@ def _character(match: re.Match[str]) -> str:
 
 def escape(word: str, reserved: str = SPACE) -> str:
     """Spell ``word`` without the ``reserved`` characters."""
-    reserved += "\ufeff-" if "-U+" in word else "\ufeff"
+    reserved += "\0\ufeff-" if "-U+" in word else "\0\ufeff"
     if not any(character in word for character in reserved):
         return word
     return "".join(f"-U+{ord(character):04X}-" if character in reserved else character for character in word)
@@ -39,7 +39,7 @@ def plain_brackets(word: str) -> str:
 
 def escape_label(label: str) -> str:
     """Spell a label for a bracketed tree, where ``-LRB-`` is a tag in its own right."""
-    return escape(label, SPACE + "()") if _needs_care(label) else label
+    return escape(label, "()" + "".join(filter(str.isspace, label))) if _needs_care(label) else label
 
 
 def escape_leaf(word: str) -> str:

@@ -5,7 +5,7 @@ import re
 from collections.abc import Callable, Iterable, Sequence
 from typing import Literal
 
-from pcfg_torch.corpus.brackets import COMMENT_MARKS, format_brackets
+from pcfg_torch.corpus.brackets import format_brackets, is_comment
 from pcfg_torch.corpus.dependencies import format_columns, format_conllu, is_column_row, split_columns
 from pcfg_torch.corpus.escapes import SPACE, split_tokens
 from pcfg_torch.corpus.sentence import Sentence
@@ -29,58 +29,61 @@ SUFFIX_FORMATS: dict[str, Format] = {
 }
 
 _ATOM = f"[^(){SPACE}]++"
-# Text may start with a bracket too, so a tree must show a bracket within a bracket or be nothing else.
+# Text may start with a bracket too, so a tree must show a label's bracket within another bracket.
 _TREE_START = re.compile(
-    rf"(\(\s*+)++{_ATOM}\s*+\({_ATOM}(\s|\(|$)"  # (S (NP
+    rf"(\(\s*+)*\({_ATOM}\s*+\({_ATOM}(\s|\(|$)"  # (S (NP
     rf"|\(\s*+\({_ATOM}(\s|$)"  # ( (S
-    rf"|(\(\s*+({_ATOM})?\s*+){{2,}}+{_ATOM}\s*+\)(.*\))?$"  # ( S ( N dogs ) )
+    rf"|(\(\s*+)++([A-Z][^()\s]*+\s*+\(\s*+)++{_ATOM}\s++{_ATOM}\s*+\)"  # ( S ( N dogs )
     r"|\(\(\)\)$"
 )
-_TREE_PIECE = re.compile(rf"\(({_ATOM})?$|(\({_ATOM}(\s++{_ATOM})++\)\s*+)++$")
+_TREE_LINE = re.compile(rf"\(({_ATOM})?$|(\([A-Z][^()\s]*+(\s++{_ATOM})++\)\s*+)++$")  # "(S", or "(N dogs)"
 _CONLL_ID = re.compile(r"\d+([-.]\d+)?")
 _TAGGED = re.compile(r".+/[^/\d][^/]*")
+_MAX_TITLE_LINES = 10
 
 
 def detect_format(lines: Sequence[str]) -> Format:
-    """The format of a file that starts with these lines."""
-    texts = [text for line in lines if (text := line.strip(SPACE))]
-    body = [text for text in texts if not text.startswith(COMMENT_MARKS)]
-    rows = [split_columns(text) for text in texts if not text.startswith("# ")]
-    tabbed = sum("\t" in text for text in texts) * 2 >= len(rows)
-    if _most(
-        len(row) == 10 and _CONLL_ID.fullmatch(row[0]) and re.fullmatch(r"\d+|_", row[6]) for row in rows
-    ):
+    """The format of a file that starts with these lines.
+
+    A majority decides, so that a damaged line is reported and does not turn its file into plain text.
+    """
+    texts = [text for line in lines if (text := line.strip())]
+    data = [text for text in texts if not text.startswith("# ")]
+    rows = [split_columns(text) for text in data]
+    tabbed = _most("\t" in text for text in data)
+    if _most(_is_conll_row(row, tabbed) for row in rows):
         return "conllu"
     if _most(map(is_column_row, rows)) and (tabbed or any(row[2:3] == ["0"] for row in rows)):
         return "dependencies"
-    openings = [text for text in body if text.startswith("(")]
-    if (
-        openings
-        and any(map(_TREE_START.match, openings))
-        and _most(_is_bracketed(text) for text in body[body.index(openings[0]) :])
-    ):
+    if _has_trees([text for text in texts if not is_comment(text)]):
         return "brackets"
-    if (
-        body
-        and _TREE_PIECE.match(body[0])
-        and _most(map(_is_bracketed, body))
-        and re.search(r"\(\w", "".join(body))
-    ):
-        return "brackets"
+    if tabbed and len(rows) > 2 and _most(len(row) == 2 and row[1].isupper() for row in rows):
+        return "dependencies"  # words and tags, with no column of heads
     tokens = [token for text in texts for token in split_tokens(text)]
-    if _most(map(_TAGGED.fullmatch, tokens)) and (len(tokens) > 1 or tokens[0].rpartition("/")[2].isupper()):
-        return "tagged"
-    return "text"
+    is_tagged = _most(map(_TAGGED.fullmatch, tokens), share=0.65)
+    return "tagged" if is_tagged and (len(tokens) > 1 or tokens[0].rpartition("/")[2].isupper()) else "text"
 
 
-def _is_bracketed(text: str) -> bool:
-    return text.startswith("(") or text.endswith(")")
+def _is_conll_row(row: list[str], tabbed: bool) -> bool:
+    if len(row) < 7 or not _CONLL_ID.fullmatch(row[0]):
+        return False
+    return (tabbed or len(row) == 10) and (row[6].isdecimal() or "_" in row)
 
 
-def _most(tests: Iterable[object]) -> bool:
-    """A majority decides, so that a damaged line is reported and does not turn its file into plain text."""
+def _has_trees(texts: list[str]) -> bool:
+    first = next((index for index, text in enumerate(texts) if text.startswith("(")), None)
+    if first is None or first > _MAX_TITLE_LINES:
+        return False
+    texts = texts[first:]
+    opens = any(map(_TREE_START.match, texts)) or (
+        _TREE_LINE.match(texts[0]) and any(re.match(r"\(\w", text) for text in texts)
+    )
+    return bool(opens) and _most(text.startswith("(") or text.endswith(")") for text in texts)
+
+
+def _most(tests: Iterable[object], share: float = 0.5) -> bool:
     results = [bool(test) for test in tests]
-    return 2 * sum(results) >= len(results) + (len(results) > 2) and any(results)
+    return any(results) and sum(results) >= share * len(results)
 
 
 def check_format(format: str) -> None:

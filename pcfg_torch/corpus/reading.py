@@ -6,8 +6,8 @@ from dataclasses import dataclass, replace
 from itertools import chain, zip_longest
 from pathlib import Path
 
-from pcfg_torch.corpus.brackets import read_brackets
-from pcfg_torch.corpus.cleaning import Cleaning, clean_annotation, clean_words
+from pcfg_torch.corpus.brackets import is_comment, read_brackets
+from pcfg_torch.corpus.cleaning import Cleaning, clean_annotation, clean_words, kept_words
 from pcfg_torch.corpus.dependencies import read_columns, read_conllu
 from pcfg_torch.corpus.escapes import plain_brackets
 from pcfg_torch.corpus.formats import SUFFIX_FORMATS, check_format, detect_format
@@ -84,18 +84,19 @@ def read(
             tally.first_error = tally.first_error or str(item)
             continue
         if not item.words and not keep_empty:
+            tally.too_short += item.tags is not None  # a tree with no words counts; a blank line does not
             continue
         if cleaning is not None:
-            item = clean_words(item, cleaning)
-            if len(item) < cleaning.min_length and not (keep_empty and not item.words):
+            length = len(kept_words(item, cleaning))
+            if length < cleaning.min_length and (length or not keep_empty):
                 tally.too_short += 1
                 continue
-            if cleaning.max_length is not None and len(item) > cleaning.max_length:
+            if cleaning.max_length is not None and length > cleaning.max_length:
                 tally.too_long += 1
                 continue
-        found = True
+        found = found or bool(item.words)
         tally.sentences += 1
-        yield item
+        yield item if cleaning is None else clean_words(item, cleaning)
     if not found:
         left_out = f" ({tally})" if tally.bad or tally.too_long or tally.too_short else ""
         raise InputError(f"the corpus is empty: no sentences were found{left_out}", source_name(source))
@@ -137,7 +138,7 @@ def _open(file: Path, format: str | None, encoding: str) -> tuple[str, Iterable[
         head.append(line)
         if "\0" in line:
             raise not_text(display_name(file), encoding, len(head))
-        informative += bool(line.strip()) and not line.startswith("# ")
+        informative += not line.isspace() and not is_comment(line)
         if format or informative >= _DETECTION_LINES or len(head) >= 100 * _DETECTION_LINES:
             break
     if format is None:

@@ -14,8 +14,8 @@ _PUNCTUATION_TAGS = {
     **dict.fromkeys(".?!。", "."),
     **dict.fromkeys(("`", "“", "‘"), "``"),
     **dict.fromkeys(("'", '"', "”", "’"), "''"),
-    **dict.fromkeys("([{", "-LRB-"),
-    **dict.fromkeys(")]}", "-RRB-"),
+    **dict.fromkeys(("(", "[", "{", "-LCB-", "-LSB-"), "-LRB-"),
+    **dict.fromkeys((")", "]", "}", "-RCB-", "-RSB-"), "-RRB-"),
 }
 
 
@@ -40,7 +40,7 @@ def restore(cleaned: Sentence, predicted: Sentence) -> Sentence:
     source = cleaned if cleaned.original is None else cleaned.original
     kept = range(len(cleaned)) if cleaned.kept is None else cleaned.kept
     tags = list(source.tags or map(_guess_tag, source.words))
-    known_tags = predicted.tree.tags() if predicted.tree else predicted.tags
+    known_tags = predicted.tags or (predicted.tree.tags() if predicted.tree else None)
     if known_tags:
         for index, tag in zip(kept, known_tags, strict=True):
             tags[index] = tag

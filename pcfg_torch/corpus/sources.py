@@ -21,7 +21,7 @@ Source = str | os.PathLike[str] | Sequence[str | os.PathLike[str]]
 STDIN = "-"
 _OPENERS: dict[str, Callable[..., Any]] = {".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open}
 _NOT_CORPUS = re.compile(
-    r"(readme|licen[cs]e|copying|copyright|changelog|contributing)\b.*|thumbs\.db|desktop\.ini"
+    r"readme\b.*|(licen[cs]e|copying|copyright|changelog)([-_]\w+)?(\.txt|\.rst)?|thumbs\.db|desktop\.ini"
     r"|.*(\.(md|html?|xml|json|ya?ml|pdf|log|py|sh|zip|bak|prm|rsl)|~)",
     re.IGNORECASE,
 )
@@ -62,7 +62,12 @@ def find_files(source: Source) -> list[Path]:
 
 def _folder_files(folder: Path) -> list[Path]:
     files = []
+    seen = set()
     for parent, folders, names in os.walk(folder, followlinks=True):
+        if (real := os.path.realpath(parent)) in seen:  # a link back to a folder already read
+            folders.clear()
+            continue
+        seen.add(real)
         folders[:] = [name for name in folders if not name.startswith((".", "__MACOSX"))]
         files += [Path(parent, n) for n in names if not n.startswith(".") and not _NOT_CORPUS.fullmatch(n)]
     return sorted(files)
@@ -81,6 +86,10 @@ def format_suffix(path: str | os.PathLike[str]) -> str:
 @contextmanager
 def open_text(path: str | os.PathLike[str], mode: str = "r", encoding: str = "utf-8") -> Iterator[IO[str]]:
     """Open a plain or compressed file, or a standard stream for ``-``."""
+    try:
+        "".encode(encoding)
+    except LookupError:
+        raise InputError(f"unknown --encoding {encoding!r}; try utf-8, latin-1 or utf-16") from None
     newline = None if mode == "r" else "\n"
     if str(path) != STDIN:
         opener = _OPENERS.get(Path(path).suffix.lower(), open)
@@ -112,8 +121,6 @@ def read_lines(path: str | os.PathLike[str], encoding: str = "utf-8") -> Iterato
         if isinstance(error, UnicodeDecodeError):  # the decoder reads ahead of the lines
             count += error.object[: error.start].count(b"\n")
         raise not_text(name, encoding, count + 1) from None
-    except LookupError:
-        raise InputError(f"unknown --encoding {encoding!r}; try utf-8, latin-1 or utf-16", name) from None
     except (EOFError, zlib.error, lzma.LZMAError, gzip.BadGzipFile) as error:
         raise InputError(f"the compressed file is truncated or damaged ({error})", name, count + 1) from None
     except OSError as error:

@@ -24,7 +24,7 @@ def read_tagged(lines: Iterable[str], file: str) -> Iterator[Sentence | InputErr
             )
         else:
             words, tags = [unescape(part[0]) for part in parts], [unescape(part[2]) for part in parts]
-            yield Sentence(words, tags, file=file, line=number)
+            yield Sentence(words, tags or None, file=file, line=number)
 
 
 def format_text(sentence: Sentence) -> str:

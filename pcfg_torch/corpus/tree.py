@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, NoReturn, TypeVar
 
-from pcfg_torch.corpus.escapes import SPACE, escape_label, escape_leaf, unescape, unescape_leaf
+from pcfg_torch.corpus.escapes import SPACE, escape, escape_label, escape_leaf, unescape, unescape_leaf
 from pcfg_torch.errors import InputError
 
 Value = TypeVar("Value")
@@ -178,7 +178,10 @@ class Tree:
             if node is None:
                 parts.append(" )" if parts[-1].endswith("\\") else ")")  # other readers take \) for a word
             elif isinstance(node, str):
-                parts.append(" " + escape_leaf(node))
+                parts.append(" " + (escape(node, node) if node.isspace() else escape_leaf(node)))
+            elif len(node.children) == 1 and isinstance(word := node.children[0], str):
+                parts.append(f" ({escape_label(node.label)} {escape_leaf(word)}")
+                stack.append(None)
             else:
                 parts.append(" (" + escape_label(node.label))
                 stack.append(None)
@@ -227,6 +230,8 @@ def parse_trees(
     for number, line in enumerate(lines, first_line):
         escaped = "RB-" in line or "-U+" in line
         for label, word, other in _tokens(line):
+            if not word:
+                label = label.strip()
             if escaped:
                 label, word = unescape(label), unescape_leaf(word)
             if word:
@@ -253,6 +258,8 @@ def parse_trees(
                         f"the bracket '({label})' holds no word; fill or remove it", file, number
                     )
                 children = siblings
+            elif other.isspace():  # indentation by no-break spaces, as in text from a web page
+                continue
             elif not stack:
                 raise InputError(f"{other[:40]!r} stands outside any tree; check the brackets", file, number)
             elif stack[-1][0] or children:

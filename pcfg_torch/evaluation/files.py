@@ -1,12 +1,13 @@
 """Scoring one file against another."""
 
+import os
 from collections.abc import Sequence
 from itertools import groupby
 
 from pcfg_torch.corpus.cleaning import PUNCTUATION_TAGS, Cleaning
 from pcfg_torch.corpus.reading import read
 from pcfg_torch.corpus.sentence import Sentence
-from pcfg_torch.corpus.sources import Source
+from pcfg_torch.corpus.sources import Source, read_lines
 from pcfg_torch.corpus.tree import MAX_DEPTH, TOP, Tree
 from pcfg_torch.evaluation.evalb import COLLINS, EvalbParameters
 from pcfg_torch.evaluation.protocols import Protocol, evaluate, resolve_protocol
@@ -35,11 +36,11 @@ def evaluate_files(
         gold_sentences, sentences = gold_words, with_words
     elif len(sentences) != len(gold_sentences):
         gold_sentences = gold_words
-        sentences = _by_line(gold_sentences, sentences) or sentences
+        sentences = _by_line(gold_sentences, sentences, encoding) or sentences
     return evaluate(gold_sentences, sentences, protocol, punctuation_tags=punctuation_tags)
 
 
-def _by_line(gold: list[Sentence], predicted: list[Sentence]) -> list[Sentence] | None:
+def _by_line(gold: list[Sentence], predicted: list[Sentence], encoding: str) -> list[Sentence] | None:
     """Predictions as EVALB reads them: a blank line is a failed parse, and one line's trees are one parse.
 
     None unless both files have one sentence a line and equally many lines.
@@ -49,7 +50,11 @@ def _by_line(gold: list[Sentence], predicted: list[Sentence]) -> list[Sentence] 
     file = predicted[0].file
     if any(sentence.file != file or (sentence.words and sentence.tree is None) for sentence in predicted):
         return None
-    if predicted[-1].line != len(gold):
+    # A pipe cannot be read twice, so blank lines at its end go unseen.
+    length = (
+        sum(1 for _ in read_lines(file, encoding)) if file and os.path.isfile(file) else predicted[-1].line
+    )
+    if length != len(gold):
         return None
     lines = {line: list(group) for line, group in groupby(predicted, lambda sentence: sentence.line)}
     joined = []
