@@ -1,7 +1,18 @@
 """Charts: batches of exact, differentiable distributions over trees and sequences."""
 
 from pcfg_torch.chart.base import BaseChart
+from pcfg_torch.chart.headed import DependencyChart, HeadedChart, HeadedParts, HeadedRules, HeadedTree
 from pcfg_torch.chart.span_tree import SpanTree
 from pcfg_torch.chart.spans import Chart, SpanChart
 
-__all__ = ["BaseChart", "Chart", "SpanChart", "SpanTree"]
+__all__ = [
+    "BaseChart",
+    "Chart",
+    "DependencyChart",
+    "HeadedChart",
+    "HeadedParts",
+    "HeadedRules",
+    "HeadedTree",
+    "SpanChart",
+    "SpanTree",
+]

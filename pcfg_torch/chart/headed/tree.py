@@ -1,0 +1,79 @@
+"""The trees that headed charts return and score: brackets and dependencies in one."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from typing import NamedTuple
+
+from pcfg_torch.chart.span_tree import SpanTree
+
+LEFT, RIGHT = 0, 1  # the side of its head that a dependent is on
+
+
+class HeadedTree(NamedTuple):
+    """A symbol over the words [start, end), headed by the word at `head`, with two children or none."""
+
+    label: int
+    start: int
+    end: int
+    head: int
+    children: tuple["HeadedTree", ...] = ()
+
+    @classmethod
+    def from_nodes(cls, nodes: Iterable[Sequence[int]]) -> "HeadedTree":
+        """From rows (label, start, end, head), in any order."""
+        stack: list[HeadedTree] = []
+        for label, start, end, head in sorted(nodes, key=lambda node: (-node[1], node[2])):
+            stack.append(cls(label, start, end, head, (stack.pop(), stack.pop()) if end - start > 1 else ()))
+        return stack[0]
+
+    @classmethod
+    def from_heads(cls, heads: Sequence[int], right_first: bool = True) -> "HeadedTree | None":
+        """The brackets that dependencies imply if each head takes all of one side's dependents first.
+
+        `heads` are as in CoNLL: words count from 1, and 0 is the root. None if no projective tree.
+        """
+        dependents: list[list[int]] = [[] for _ in range(len(heads) + 1)]
+        for word, head in enumerate(heads):
+            dependents[head].append(word)
+        top_down = list(dependents[0])
+        for word in top_down:
+            top_down += dependents[word + 1]
+        if len(dependents[0]) != 1 or len(top_down) != len(heads):
+            return None
+        phrases: dict[int, HeadedTree] = {}
+        for head in reversed(top_down):
+            lefts = [word for word in reversed(dependents[head + 1]) if word < head]
+            rights = [word for word in dependents[head + 1] if word > head]
+            phrase = cls(0, head, head + 1, head)
+            for word in rights + lefts if right_first else lefts + rights:
+                left, right = (phrases[word], phrase) if word < head else (phrase, phrases[word])
+                if left.end != right.start:
+                    return None
+                phrase = cls(0, left.start, right.end, head, (left, right))
+            phrases[head] = phrase
+        return phrases[top_down[0]]
+
+    def nodes(self) -> Iterator["HeadedTree"]:
+        """In preorder."""
+        stack = [self]
+        while stack:
+            node = stack.pop()
+            yield node
+            stack.extend(reversed(node.children))
+
+    def attachments(self) -> Iterator[tuple["HeadedTree", "HeadedTree", "HeadedTree", int]]:
+        """(parent, head child, dependent child, the dependent's side) for each node with children."""
+        for node in self.nodes():
+            if node.children:
+                side = RIGHT if node.children[LEFT].head == node.head else LEFT
+                yield node, node.children[1 - side], node.children[side], side
+
+    def heads(self) -> tuple[int, ...]:
+        """Each word's head as in CoNLL: words count from 1, and 0 is the root."""
+        heads = [0] * (self.end - self.start)
+        for node, _, dependent, _ in self.attachments():
+            heads[dependent.head - self.start] = node.head - self.start + 1
+        return tuple(heads)
+
+    def span_tree(self) -> SpanTree:
+        """The brackets alone."""
+        return SpanTree.from_preorder([(n.label, n.start, n.end, len(n.children)) for n in self.nodes()])
