@@ -1,0 +1,140 @@
+"""The dependency model with valence (Klein and Manning 2004)."""
+
+from collections.abc import Sequence
+from typing import Any, Literal, NamedTuple
+
+import torch
+from jaxtyping import Float
+from torch import Tensor, nn
+
+from pcfg_torch.chart import DependencyChart, SpanTree
+from pcfg_torch.chart.headed.tree import LEFT, RIGHT
+from pcfg_torch.corpus import Sentence, Vocabulary
+from pcfg_torch.corpus.grammar import Grammar, Rule, Word
+from pcfg_torch.models.base import Batch, Stage
+from pcfg_torch.models.export import rooted_grammar
+from pcfg_torch.models.tables import Table
+from pcfg_torch.models.tagged import TaggedModel, TaggedSettings
+
+_STOP, _GO = 0, 1
+
+
+class Decisions(NamedTuple):
+    """A number for each decision that a batch's trees can make, shaped as `DependencyChart` takes it."""
+
+    arcs: Float[Tensor, "batch head dependent"]
+    root: Float[Tensor, "batch n"]
+    stop: Float[Tensor, "batch n side valence"]
+    go: Float[Tensor, "batch n side valence"]
+
+
+class ValenceTables(nn.Module):
+    """P(root's tag), P(dependent's tag | head's tag, side) and P(stop or go | head's tag, side, valence)."""
+
+    def __init__(self, tags: int, noise: float = 0.0) -> None:
+        super().__init__()
+        self.root = Table(noise * torch.randn(tags))
+        self.attach = Table(noise * torch.randn(tags, 2, tags))
+        self.valence = Table(noise * torch.randn(tags, 2, 2, 2))
+
+    def forward(self, tags: Tensor) -> Decisions:
+        positions = torch.arange(tags.shape[1], device=tags.device)
+        sides = (positions > positions[:, None]).long()
+        stop, go = self.valence()[tags].unbind(-1)
+        return Decisions(self.attach()[tags[:, :, None], sides, tags[:, None]], self.root()[tags], stop, go)
+
+    def harmonic_loss(self, batch: Batch) -> Float[Tensor, " batch"]:
+        """The negative log-likelihood expected under `harmonic_counts`. One M-step on it starts EM."""
+        weights = self(batch.tokens)
+        counts = harmonic_counts(batch.lengths.to(weights.root), batch.tokens.shape[1])
+        terms = [(n * w.masked_fill(n == 0, 0)).flatten(1) for n, w in zip(counts, weights, strict=True)]
+        return -torch.cat(terms, 1).sum(1)
+
+
+def harmonic_counts(lengths: Float[Tensor, " batch"], longest: int) -> Decisions:
+    """Counts if each word is the root at 1/n, or else picks a head in proportion to 1/distance."""
+    positions = torch.arange(longest).to(lengths)
+    real, offsets = positions < lengths[:, None], positions - positions[:, None]
+    root = real / lengths[:, None]
+    arcs = (1 / offsets.abs()).fill_diagonal_(0) * real[:, None] * real[:, :, None]
+    arcs = nn.functional.normalize(arcs, p=1, dim=1) * (1 - root[:, None])
+    by_side = torch.stack([arcs * (offsets < 0), arcs * (offsets > 0)], 2)  # [batch, head, side, dependent]
+    some = 1 - (1 - by_side).prod(-1)  # the chance of at least one dependent
+    stop = torch.stack([1 - some, some], -1) * real[..., None, None]
+    return Decisions(arcs, root, stop, torch.stack([some, (by_side.sum(-1) - some).clamp(min=0)], -1))
+
+
+class DependencyModel(TaggedModel):
+    """A model whose chart is a `DependencyChart`. It parses into dependencies and the brackets they imply."""
+
+    outputs = ("tree", "heads")
+
+    def parse(self, sentences: Sequence[Sentence], decoder: str | None = None) -> list[Sentence | None]:
+        """A phrase is named after the tag of its head: `NNP` heads an `NNP_P`."""
+        parses: list[Sentence | None] = []
+        trees = getattr(self(self.encode(sentences)), decoder or self.decoders[0])()
+        for each, tree in zip(sentences, trees, strict=True):
+            if tree is None:
+                parses.append(None)
+                continue
+            names = [name for tag in self.tags(each) for name in (tag, f"{tag}_P")]
+            nodes = [(2 * n.head + bool(n.children), n.start, n.end, len(n.children)) for n in tree.nodes()]
+            brackets = SpanTree.from_preorder(nodes).to_tree(each.words, names)
+            parses.append(Sentence(each.words, each.tags, brackets, tree.heads()))
+        return parses
+
+
+class DMVSettings(TaggedSettings):
+    order: Literal["right_first", "left_first"] = "right_first"  # changes the brackets, not the dependencies
+    start: Literal["harmonic", "uniform", "random"] = "harmonic"
+
+
+class DMV(DependencyModel):
+    """Each head generates dependents on either side until it stops, knowing whether it has one there yet.
+
+    A tag that training never saw reads as `<unk>`, whose mass comes from the optimizer's smoothing.
+    """
+
+    Settings = DMVSettings
+    default_optimizer = "em"
+    max_length = 250
+    batch_cells = 100_000
+
+    def __init__(self, settings: DMVSettings, vocabulary: Vocabulary) -> None:
+        super().__init__(settings, vocabulary)
+        self.dependencies = ValenceTables(len(vocabulary), noise=float(settings.start == "random"))
+
+    def stages(self) -> Sequence[Stage]:
+        start = Stage("harmonic", "harmonic", {"kind": "em", "smoothing": 0.1}, epochs=1)
+        return [start, Stage()] if self.settings.start == "harmonic" else [Stage()]
+
+    def forward(self, batch: Batch) -> DependencyChart:
+        arcs, root, stop, go = self.dependencies(batch.tokens)
+        return DependencyChart(arcs, root, batch.lengths, stop=stop, go=go, order=self.settings.order)
+
+    def loss(self, batch: Any, objective: str = "marginal") -> Float[Tensor, " batch"]:
+        if objective == "harmonic":
+            return self.dependencies.harmonic_loss(batch)
+        return super().loss(batch, objective)
+
+    @torch.no_grad()
+    def export(self, top: int | None = None) -> Grammar:
+        """The same distribution as a PCFG over tags, which peels a head's dependents off from the outside.
+
+        `NN_P` is a whole phrase, `NN_H` one with its inner side alone and `NN_W` the word. `NN_P+` and
+        `NN_H+` have lost a dependent on their side.
+        """
+        tags, tables = self.vocabulary.tokens, self.dependencies
+        attach, valence = (table().double().exp().tolist() for table in (tables.attach, tables.valence))
+        outer = LEFT if self.settings.order == "right_first" else RIGHT
+        phrases, rules = [f"{tag}_P" for tag in tags], []
+        for head, tag in enumerate(tags):
+            for side, name, inner in ((outer, f"{tag}_P", f"{tag}_H"), (1 - outer, f"{tag}_H", f"{tag}_W")):
+                for parent, decision in zip((name, f"{name}+"), valence[head][side], strict=True):
+                    rules.append(Rule(parent, (inner,), decision[_STOP]))
+                    for phrase, weight in zip(phrases, attach[head][side], strict=True):
+                        children = (phrase, f"{name}+") if side == LEFT else (f"{name}+", phrase)
+                        rules.append(Rule(parent, children, decision[_GO] * weight))
+            rules.append(Rule(f"{tag}_W", (Word(tag),)))
+        grammar = rooted_grammar(tables.root(), phrases, (rule for rule in rules if rule.weight))
+        return grammar if top is None else grammar.heaviest(top)

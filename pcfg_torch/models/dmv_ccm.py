@@ -1,0 +1,53 @@
+"""The product of the dependency and constituent-context models (Klein and Manning 2004, section 5)."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from jaxtyping import Float
+from pydantic import Field
+from torch import Tensor
+
+from pcfg_torch.chart import DependencyChart
+from pcfg_torch.chart.headed.dependencies import Order
+from pcfg_torch.corpus import Vocabulary
+from pcfg_torch.models.base import Stage
+from pcfg_torch.models.ccm import CCM
+from pcfg_torch.models.dmv import DependencyModel, ValenceTables
+from pcfg_torch.models.span_events import SpanBatch, SpanEvents
+from pcfg_torch.models.tagged import TaggedSettings
+
+
+class DMVCCMSettings(TaggedSettings):
+    order: Order = "either"
+    span_weight: float = Field(default=1.0, ge=0)  # the power that the CCM's factor is raised to
+
+
+class DMVCCM(DependencyModel, CCM):
+    """Each attachment is also weighed by the CCM's odds for the span that it creates.
+
+    Both factors start from their own initializers, and are then re-estimated from the joint posterior. The
+    product is not normalized, so its likelihood serves to stop training but compares with no other model's.
+    """
+
+    Settings = DMVCCMSettings
+    max_length = 70
+    batch_cells = 20_000
+
+    def __init__(self, settings: DMVCCMSettings, vocabulary: Vocabulary, events: SpanEvents) -> None:
+        super().__init__(settings, vocabulary, events)
+        self.dependencies = ValenceTables(len(vocabulary))
+
+    def stages(self) -> Sequence[Stage]:
+        return [Stage("start", objective="start", epochs=1), Stage()]
+
+    def forward(self, batch: SpanBatch) -> DependencyChart:
+        arcs, root, stop, go = self.dependencies(batch.tokens)
+        spans = self.span_scores(batch)
+        # The power changes the posterior alone: the gradient must stay the CCM's expected counts.
+        spans = spans + (self.settings.span_weight - 1) * spans.detach()
+        return DependencyChart(arcs, root, batch.lengths, spans, stop=stop, go=go, order=self.settings.order)
+
+    def loss(self, batch: Any, objective: str = "marginal") -> Float[Tensor, " batch"]:
+        if objective == "start":
+            return super().loss(batch, "split") + self.dependencies.harmonic_loss(batch)
+        return super().loss(batch, objective)
