@@ -60,7 +60,7 @@ class Lexicon(Table):
         return emissions.masked_fill(allowed & emissions.isneginf().all(-1, keepdim=True), 0.0)
 
     def _columns(self, words: Int[Tensor, " words"]) -> Float[Tensor, "T words"]:
-        """`self()[:, words]`, without normalizing the whole table for every batch where that can be spared."""
+        """`self()[:, words]`, where possible without normalizing the whole table for every batch."""
         if torch.is_grad_enabled() and self.logits.requires_grad and not self.claimed:
             return self()[:, words]
         version, totals = self._log_totals

@@ -91,10 +91,11 @@ class TreebankPCFG(TreebankParser):
 
     def encode(self, sentences: Sequence[Sentence]) -> TreebankBatch:
         batch = self.tokenize(sentences, self.lexicon)
-        trees = [
-            each.tree and self.inventory.span_tree(transformed(each, self.transform)) for each in sentences
-        ]
+        trees = [self.span_tree(sentence) for sentence in sentences]
         return TreebankBatch(batch.tokens, batch.lengths, sentences, batch.tags, trees)
+
+    def span_tree(self, sentence: Sentence) -> SpanTree | None:
+        return sentence.tree and self.inventory.span_tree(transformed(sentence, self.transform))
 
     def gold(self, batch: TreebankBatch) -> Sequence[SpanTree | None]:
         return batch.trees

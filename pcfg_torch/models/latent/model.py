@@ -1,0 +1,261 @@
+"""A PCFG with latent annotations (Matsuzaki and others 2005), refined by splitting and merging."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, Self, cast
+
+import numpy as np
+import torch
+from jaxtyping import Float
+from torch import Tensor
+
+from pcfg_torch.corpus import Sentence, Tree
+from pcfg_torch.corpus.symbols import marked
+from pcfg_torch.corpus.transforms import untransform
+from pcfg_torch.corpus.unknown_words import word_shape
+from pcfg_torch.models.base import Data, Stage
+from pcfg_torch.models.latent import split_merge
+from pcfg_torch.models.latent.layout import NOTHING, Layout
+from pcfg_torch.models.latent.max_rule import MaxRule, surviving
+from pcfg_torch.models.latent.settings import LatentSettings
+from pcfg_torch.models.latent.table import AnnotatedTable
+from pcfg_torch.models.latent.trees import GoldTrees, RuleKey, node_rows
+from pcfg_torch.models.treebank import TreebankPCFG
+from pcfg_torch.models.treebank.lexicon import Lexicon, version_of
+from pcfg_torch.models.treebank.parser import TaggedBatch, TreebankParser
+from pcfg_torch.models.treebank.posteriors import LabelledMBR
+from pcfg_torch.rules import SparseRules
+
+_NEGLIGIBLE = (
+    -20.0
+)  # annotated rules with a lower log-probability are left out of the full chart and the export
+
+
+@dataclass(frozen=True)
+class LatentBatch(TaggedBatch):
+    gold: GoldTrees | None = None
+
+
+class LatentPCFG(TreebankParser):
+    """Each symbol of a coarse treebank grammar has annotations that EM learns from the gold trees.
+
+    Training follows Petrov and others 2006. The default decoder prunes with the coarse grammar; `viterbi`
+    (the best annotated tree), `mbr` and `score` put the whole annotated grammar on the chart.
+
+    Args:
+        words: the pairs (preterminal, terminal) of the training trees.
+        sizes: the number of annotations of each coarse symbol.
+    """
+
+    Settings = LatentSettings
+    default_optimizer = "em"
+    decoders = ("max_rule", "viterbi", "mbr")
+    batch_cells = 3_000_000  # training fills no chart, and parsing makes smaller batches of its own
+
+    def __init__(
+        self,
+        settings: LatentSettings,
+        coarse: TreebankPCFG,
+        words: Sequence[Sequence[int]],
+        sizes: Sequence[int],
+    ) -> None:
+        super().__init__(settings)
+        self.coarse, self.words = coarse, [(tag, word) for tag, word in words]
+        inventory, names = coarse.inventory, coarse.lexicon.terminals.names
+        keys: list[RuleKey] = [*inventory.rules, *((root,) for root in inventory.roots)]
+        self._rule_ids = {
+            key: i for i, key in enumerate(keys + [(tag, NOTHING, word) for tag, word in self.words])
+        }
+        rules = [(*rule, NOTHING)[:3] for rule in inventory.rules]
+        rules += [(NOTHING, root, NOTHING) for root in inventory.roots]
+        rules += [(tag, NOTHING, NOTHING) for tag, _ in self.words]
+        pools: dict[tuple[int, str], int] = {}
+        self._pools = [
+            pools.setdefault((tag, word_shape(names[word])), len(pools)) for tag, word in self.words
+        ]
+        layout = Layout(torch.tensor(rules), torch.tensor(sizes))
+        self.table = AnnotatedTable(layout, torch.tensor(self._pools), settings)
+        self._derived: _Derived | None = None
+        # Every stage encodes the corpus anew. Holding the tree keeps its id from being reused.
+        self._encoded: dict[int, tuple[Tree | None, np.ndarray]] = {}
+
+    @classmethod
+    def build(cls, settings: LatentSettings, sentences: Sequence[Sentence]) -> Self:
+        coarse = TreebankPCFG.build(settings, sentences)
+        words: set[tuple[int, int]] = set()
+        for sentence in sentences:
+            terminals, tree = coarse.lexicon.terminals.encode(sentence.words), coarse.span_tree(sentence)
+            words.update(
+                (n.label, terminals[n.start]) for n in (tree.nodes() if tree else ()) if not n.children
+            )
+        return cls(settings, coarse, sorted(words), [1] * len(coarse.symbols()))
+
+    def describe(self) -> dict[str, Any]:
+        sizes = self.table.layout.sizes[:-1].tolist()
+        return {
+            "coarse": self.coarse.describe(),
+            "words": [list(pair) for pair in self.words],
+            "sizes": sizes,
+        }
+
+    @classmethod
+    def restore(cls, settings: Any, description: Mapping[str, Any], tensors: Mapping[str, Tensor]) -> Self:
+        coarse = TreebankPCFG.restore(settings, description["coarse"], tensors)
+        return cls(settings, coarse, description["words"], description["sizes"])
+
+    # Training
+
+    def stages(self) -> Sequence[Stage]:
+        settings = self.settings
+        stages = [Stage("count", "count", {"kind": "mle"})]
+        for number in range(1, settings.rounds + 1):
+            stages.append(Stage(f"split {number}", "gold", epochs=settings.split_epochs, prepare=self.split))
+            stages.append(Stage(f"merge {number}", "gold", epochs=settings.merge_epochs, prepare=self.merge))
+        return [*stages, Stage("words", epochs=0, prepare=self.count_words)]
+
+    def split(self, data: Data) -> None:
+        """Double the annotations of every symbol."""
+        layout = self.table.layout
+        counts = split_merge.expected_counts(layout, self.table(), self._gold_batches(data))
+        self._lay_out(*split_merge.split(layout, counts, self.settings.noise))
+
+    def merge(self, data: Data) -> None:
+        """Undo the least useful of the latest splits."""
+        layout, weights, batches = self.table.layout, self.table(), self._gold_batches(data)
+        if layout.sizes.max() > 1:
+            counts = split_merge.expected_counts(layout, weights, batches)
+            losses = split_merge.merge_losses(layout, weights, counts, batches)
+            self._lay_out(*split_merge.merge(layout, counts, losses, self.settings.merge_fraction))
+
+    def count_words(self, data: Data) -> None:
+        """Give the lexicon the whole corpus's counts, whichever optimizer ran."""
+        counts = split_merge.expected_counts(self.table.layout, self.table(), self._gold_batches(data))
+        self.table.word_counts.copy_(counts[self.table.first_word :])
+        self._derived, self._encoded = None, {}
+
+    def _lay_out(self, layout: Layout, counts: Tensor) -> None:
+        self.table = AnnotatedTable(layout, layout.rules.new_tensor(self._pools), self.settings).to(counts)
+        self.table.fit(counts)
+
+    def _gold_batches(self, data: Data) -> list[GoldTrees]:
+        return [self._gold_trees(batch) for batch in data.batches(data.train)]
+
+    def _gold_trees(self, sentences: Sequence[Sentence]) -> GoldTrees:
+        for sentence in sentences:
+            if id(sentence.tree) not in self._encoded:
+                terminals = self.coarse.lexicon.terminals.encode(sentence.words)
+                rows = node_rows(self.coarse.span_tree(sentence), terminals, self._rule_ids)
+                self._encoded[id(sentence.tree)] = sentence.tree, rows
+        return GoldTrees.join([self._encoded[id(sentence.tree)][1] for sentence in sentences])
+
+    def encode(self, sentences: Sequence[Sentence]) -> LatentBatch:
+        batch = self.tokenize(sentences, self.coarse.lexicon)
+        return LatentBatch(batch.tokens, batch.lengths, sentences, batch.tags, self._gold_trees(sentences))
+
+    def loss(self, batch: LatentBatch, objective: str = "gold") -> Float[Tensor, " batch"]:
+        """`gold` sums over the annotations of the gold tree, and `count` also counts the coarse grammar."""
+        if objective == "marginal":
+            return -self.score(batch.sentences)
+        if objective not in ("gold", "count") or batch.gold is None:
+            return super().loss(batch, objective)
+        losses = -batch.gold.log_likelihood(self.table.layout, self.table())[0]
+        if objective == "count":
+            coarse = self.coarse.loss(self.coarse.encode(batch.sentences), "gold")
+            losses = losses + (coarse - coarse.detach()).nan_to_num()  # its counts, but not its value
+        return losses
+
+    # Parsing
+
+    @property
+    def derived(self) -> "_Derived":
+        if self._derived is None or not self._derived.is_current(self.table):
+            self._derived = _Derived(self)
+        return self._derived
+
+    @property
+    def lexicon(self) -> Lexicon:  # type: ignore[override]
+        return self.derived.lexicon
+
+    @property
+    def mbr(self) -> LabelledMBR:  # type: ignore[override]
+        return self.derived.mbr
+
+    def symbols(self) -> Sequence[str]:
+        return self.derived.names
+
+    def rules(self) -> SparseRules:
+        return self.derived.rules
+
+    def decode(self, sentences: Sequence[Sentence], decoder: str) -> list[Tree | None]:
+        """Where pruning or the annotated grammar leaves no tree, the coarse grammar's stands in."""
+        trees = self._max_rule(sentences) if decoder == "max_rule" else super().decode(sentences, decoder)
+        fallbacks = iter(
+            self.coarse.decode([s for s, tree in zip(sentences, trees, strict=True) if not tree], "viterbi")
+        )
+        return [tree or next(fallbacks) for tree in trees]
+
+    def _max_rule(self, sentences: Sequence[Sentence]) -> list[Tree | None]:
+        trees: list[Tree | None] = [None] * len(sentences)
+        for rows, chart in self.coarse.charts(sentences):
+            batch = self.tokenize([sentences[row] for row in rows], self.lexicon)
+            for i, emissions in enumerate(self.lexicon.emissions(batch.tokens, batch.tags)):
+                words, allowed = batch.sentences[i].words, surviving(chart, i, self.settings.pruning)
+                best, _ = self.derived.max_rule.parse(emissions[: len(words)], allowed)
+                trees[rows[i]] = best and untransform(best.to_tree(words, self.coarse.symbols()))
+        return trees
+
+
+class _Derived:
+    """What parsing needs, made from the table on first use and kept until the table changes."""
+
+    def __init__(self, model: LatentPCFG) -> None:
+        self.table, self.layout, self.version = (
+            model.table,
+            model.table.layout,
+            version_of(model.table.logits),
+        )
+        self.coarse, self.settings, self.words = model.coarse, model.settings, model.words
+        pairs = zip(self.layout.coarse[:-1].tolist(), self.layout.annotations[:-1].tolist(), strict=True)
+        self.names = [marked(model.coarse.symbols()[symbol], [str(number)]) for symbol, number in pairs]
+
+    def is_current(self, table: AnnotatedTable) -> bool:
+        return table is self.table and version_of(table.logits) == self.version
+
+    @cached_property
+    def lexicon(self) -> Lexicon:
+        layout, inventory, table = self.layout, self.coarse.inventory, self.table
+        first_tag, terminals = int(layout.offsets[len(inventory.phrases)]), self.coarse.lexicon.terminals
+        tags = [
+            inventory.tags[symbol - len(inventory.phrases)] for symbol in layout.coarse[first_tag:-1].tolist()
+        ]
+        lexicon = Lexicon(terminals, tags, self.settings.word_prior, self.settings.refinement_prior)
+        lexicon.to(table.logits).requires_grad_(False)
+        words = torch.tensor([word for _, word in self.words])[
+            layout.blocks[table.first_word :].cpu() - len(layout.rules)
+        ]
+        counts = torch.zeros_like(lexicon.logits)
+        counts[cast(Tensor, table.groups)[table.first_word :] - first_tag, words] = table.word_counts
+        lexicon.fit(counts)
+        return lexicon
+
+    @cached_property
+    def mbr(self) -> LabelledMBR:
+        return LabelledMBR(self.names, len(self.lexicon.tag_of), self.settings.mbr_threshold)
+
+    @cached_property
+    def max_rule(self) -> MaxRule:
+        return MaxRule(self.layout, self.table(), self.coarse.productions().detach())
+
+    @cached_property
+    def rules(self) -> SparseRules:
+        weights, nothing = self.table().detach(), len(self.names)
+        index = torch.stack(self.layout.symbols(), 1).to(weights.device)
+        has_parent, has_left, has_right = (index != nothing).T
+        binary, unary = (
+            mask & (weights > _NEGLIGIBLE) for mask in (has_right, has_parent & has_left & ~has_right)
+        )
+        root = weights.new_full((nothing,), -torch.inf).index_put_(
+            (index[~has_parent, 1],), weights[~has_parent]
+        )
+        return SparseRules(index[binary], weights[binary], root, index[unary, :2], weights[unary])
