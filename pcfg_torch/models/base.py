@@ -16,7 +16,7 @@ import torch
 from jaxtyping import Float, Int
 from torch import Tensor, nn
 
-from pcfg_torch.corpus import Sentence, Tree, Vocabulary
+from pcfg_torch.corpus import Cleaning, Sentence, Tree, Vocabulary
 from pcfg_torch.errors import InputError
 
 if TYPE_CHECKING:
@@ -39,6 +39,11 @@ class Settings(pydantic.BaseModel):
     def supervision(self) -> tuple[Annotation, ...]:
         """The gold annotation that training may see. The rest is removed before the model gets a sentence."""
         return ()
+
+    @property
+    def default_protocol(self) -> str:
+        """How trees are scored where the config does not say: with labels, if those were learned."""
+        return "evalb" if "tree" in self.supervision else "klein2004"
 
 
 @dataclass(frozen=True)
@@ -105,6 +110,9 @@ class Model(nn.Module):
         super().__init__()
         self.settings = settings
         self.vocabulary: Any = vocabulary
+        # Training sets these from the config, and they are stored, so new text is treated as the old was.
+        self.cleaning = Cleaning()
+        self.default_decoder: str | None = None
 
     @property
     def device(self) -> torch.device:
@@ -175,6 +183,10 @@ class Model(nn.Module):
             None if tree is None else Sentence(each.words, each.tags, tree.to_tree(each.words, names))
             for each, tree in zip(sentences, trees, strict=True)
         ]
+
+    def span_marginals(self, sentences: Sequence[Sentence]) -> Float[Tensor, "batch start end"]:
+        """The probability that each span is a constituent."""
+        return self(self.encode(sentences)).span_marginals
 
     def symbols(self) -> Sequence[str]:
         """The names of the chart's symbols, for the default `parse`."""

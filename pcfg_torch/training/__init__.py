@@ -1,0 +1,26 @@
+"""Configs, training, and running saved models: whatever a command does, in a few lines."""
+
+from pcfg_torch.models.storage import load, save
+from pcfg_torch.training.config import Config
+from pcfg_torch.training.config_files import load_config
+from pcfg_torch.training.inference import Failures, parse, score, span_marginals
+from pcfg_torch.training.runs import Run, fit, train
+from pcfg_torch.training.scoring import evaluate
+from pcfg_torch.training.sweeps import Sweep, sweep
+
+__all__ = [
+    "Config",
+    "Failures",
+    "Run",
+    "Sweep",
+    "evaluate",
+    "fit",
+    "load",
+    "load_config",
+    "parse",
+    "save",
+    "score",
+    "span_marginals",
+    "sweep",
+    "train",
+]

@@ -1,0 +1,151 @@
+"""What a run tells as it goes: progress on standard error, JSON Lines, TensorBoard and learning curves."""
+
+import io
+import json
+import math
+import sys
+import time
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any, Self
+
+from pcfg_torch.errors import InputError
+from pcfg_torch.models.tensor_files import write_atomically
+
+HISTORY_FILE, CURVES_FILE, TENSORBOARD_FOLDER = "history.jsonl", "curves.png", "tensorboard"
+
+Row = Mapping[str, Any]
+
+_SHOWN = ("loss", "dev_perplexity", "dev_f1", "dev_directed", "dev_tag_accuracy")
+_EPOCH_SECONDS, _TASK_SECONDS = 2.0, 30.0  # The least time between lines, for epochs and within a task.
+
+
+class Reporter:
+    """Keeps the history, one row an epoch. With no folder and no progress, that is all it does."""
+
+    def __init__(self, folder: Path | None = None, progress: bool = False, tensorboard: bool = False) -> None:
+        if tensorboard and not find_spec("tensorboard"):
+            raise InputError("training.tensorboard needs TensorBoard: pip install 'pcfg_torch[tensorboard]'")
+        self.folder, self.progress, self.tensorboard = folder, progress, tensorboard
+        self.history: list[Row] = []
+        self._bar: Any = None
+        self._writers: dict[int, Any] = {}
+        self._printed_at = -math.inf
+
+    def __enter__(self) -> Self:
+        if self.progress and sys.stderr.isatty():
+            from rich.console import Console
+            from rich.progress import BarColumn, Progress, TextColumn, TimeRemainingColumn
+
+            columns = TextColumn("{task.description}", markup=False), BarColumn(), TimeRemainingColumn()
+            self._bar = Progress(
+                *columns, console=Console(stderr=True), transient=True, redirect_stdout=False
+            )
+            self._bar.start()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        if self._bar:
+            self._bar.stop()
+        for writer in self._writers.values():
+            writer.close()
+
+    def say(self, text: str) -> None:
+        if self.progress:
+            print(text, file=sys.stderr, flush=True)
+            self._printed_at = time.monotonic()
+
+    @contextmanager
+    def task(self, title: str, total: int | None = None, done: int = 0) -> Iterator[Callable[[], None]]:
+        """Show some work; call what this gives after each of its `total` parts."""
+        bar, started = self._bar, time.monotonic()
+        shown = bar and bar.add_task(title, total=total, completed=done, visible=True)
+
+        def advance() -> None:
+            nonlocal done
+            done += 1
+            if bar:
+                bar.update(shown, completed=done)
+            elif self.progress and time.monotonic() - max(started, self._printed_at) > _TASK_SECONDS:
+                self.say(f"{title}: {done:,} of {total:,}")
+
+        try:
+            yield advance
+        finally:
+            if bar:
+                bar.remove_task(shown)
+
+    def epoch(self, row: Row, last: bool) -> None:
+        self.history.append(row)
+        if last or time.monotonic() - self._printed_at > _EPOCH_SECONDS:
+            start = f"start {row['restart'] + 1}, " if row["restart"] else ""
+            values = "".join(f"  {key} {row[key]:.5g}" for key in _SHOWN if key in row)
+            skipped = f"  ({row['skipped']:,} sentences with no parse skipped)" if row["skipped"] else ""
+            self.say(f"{start}{row['stage']}, epoch {row['epoch']}:{values}{skipped}")
+        if self.folder is None:
+            return
+        try:
+            with open(self.folder / HISTORY_FILE, "a", encoding="utf-8") as file:
+                file.write(to_json(row) + "\n")
+        except OSError as error:
+            raise InputError(f"cannot be written: {error.strerror}", self.folder / HISTORY_FILE) from None
+        if self.tensorboard:
+            self._write_scalars(self.folder / TENSORBOARD_FOLDER, row)
+
+    def replay(self, history: Sequence[Row]) -> None:
+        """Go back to a checkpoint's history; later epochs are about to be run again."""
+        self.history = list(history)
+        if self.folder:
+            write_atomically(self.folder / HISTORY_FILE, "".join(to_json(row) + "\n" for row in history))
+        self.say(f"resuming after {len(history)} epoch(s)")
+
+    def interrupted(self, saved: bool) -> None:
+        if saved:
+            self.say(f"interrupted: saved a checkpoint in {self.folder}; go on with --resume")
+
+    def _write_scalars(self, folder: Path, row: Row) -> None:
+        from torch.utils.tensorboard import SummaryWriter
+
+        if (restart := row["restart"]) not in self._writers:
+            self._writers[restart] = SummaryWriter(folder / f"start-{restart}", purge_step=row["epoch"])
+        for key, value in row.items():
+            if isinstance(value, float):
+                self._writers[restart].add_scalar(key, value, row["epoch"])
+
+
+def to_json(value: Any, indent: int | None = None) -> str:
+    """Strict JSON, in which what is not finite is null."""
+    return json.dumps(json.loads(json.dumps(value), parse_constant=lambda _: None), indent=indent)
+
+
+def plot_curves(histories: Mapping[str, Sequence[Row]], path: Path) -> None:
+    """A panel for each measure and a line for each start of each run. Without matplotlib there is no plot."""
+    lines: dict[str, list[Row]] = {}
+    for name, history in histories.items():
+        several = any(row["restart"] for row in history)
+        for row in history:
+            label = f"{name} start {row['restart'] + 1}".strip() if several else name
+            lines.setdefault(label, []).append(row)
+    if not find_spec("matplotlib") or all(len(rows) < 2 for rows in lines.values()):
+        return
+    from matplotlib.figure import Figure
+    from matplotlib.ticker import MaxNLocator
+
+    keys = [key for key in _SHOWN if any(key in row for rows in lines.values() for row in rows)]
+    figure = Figure(figsize=(5 * len(keys), 3.6), layout="constrained")
+    for axes, key in zip(figure.subplots(1, len(keys), squeeze=False)[0], keys, strict=True):
+        for label, rows in lines.items():
+            rows = [row for row in rows if row.get(key) is not None]
+            values = [row["epoch"] for row in rows], [row[key] for row in rows]
+            axes.plot(*values, marker="." if len(rows) < 30 else "", label=label.replace("$", r"\$"))
+        axes.set(
+            xlabel="epoch", ylabel="training loss, nats a word" if key == "loss" else key.replace("_", " ")
+        )
+        axes.xaxis.set_major_locator(MaxNLocator(integer=True))
+        axes.spines[["top", "right"]].set_visible(False)
+    if 1 < len(lines) <= 10:
+        figure.axes[0].legend(frameon=False, fontsize="small")
+    figure.savefig(image := io.BytesIO(), format="png", dpi=120)
+    write_atomically(path, image.getvalue())

@@ -1,0 +1,261 @@
+"""From a config to a trained, scored and saved model."""
+
+import hashlib
+import time
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import asdict, dataclass
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from pcfg_torch.corpus import ReadCounts, Sentence, clean
+from pcfg_torch.errors import InputError
+from pcfg_torch.models import Model
+from pcfg_torch.models.kinds import kind_of
+from pcfg_torch.models.storage import load
+from pcfg_torch.training import distributed
+from pcfg_torch.training.config import SPLITS, Config, expand
+from pcfg_torch.training.config_files import ConfigLike, Overrides, load_config
+from pcfg_torch.training.folders import RunFolder
+from pcfg_torch.training.inference import SentenceLike, as_sentence, visible
+from pcfg_torch.training.loop import Job
+from pcfg_torch.training.reporting import CURVES_FILE, Reporter, Row, plot_curves
+from pcfg_torch.training.restarts import Restarts
+from pcfg_torch.training.scoring import baselines_for, choose_protocol, evaluate
+from pcfg_torch.training.splits import read_split, within_training_lengths
+from pcfg_torch.training.summaries import MEASURES, format_metrics
+
+Splits = Mapping[str, Sequence[Sentence]]
+
+
+@dataclass(frozen=True, repr=False)
+class Run:
+    """A finished run. `metrics` is its metrics.json, `history` has a row an epoch, and `str` is a table."""
+
+    config: Config
+    model: Model
+    metrics: dict[str, Any]
+    history: list[Row]
+    folder: Path | None
+
+    def __repr__(self) -> str:
+        return format_metrics(self.metrics)
+
+
+def train(
+    config: ConfigLike,
+    overrides: Overrides = (),
+    *,
+    data: Mapping[str, Iterable[SentenceLike]] | None = None,
+    overwrite: bool = False,
+    resume: bool = False,
+    progress: bool = False,
+) -> Run:
+    """Train as a config says, score dev and test beside the baselines, and write the run's folder.
+
+    Args:
+        config: as for `load_config`, with its `overrides`. Under `output: null` nothing is written.
+        data: sentences for "train", "dev" or "test", in place of the config's files.
+        overwrite: replace a run that is already in the folder.
+        resume: go on from the folder's checkpoint; a finished run is returned, and a missing one started.
+        progress: report on standard error.
+    """
+    config = load_config(config, overrides)
+    if config.grid:
+        raise InputError("this config has a grid or several seeds; run it with sweep")
+    with distributed.process_group(config.device) as device:
+        path = Path(expand(config.output)).expanduser() if config.output else None
+        folder = path and RunFolder(path, config.resolved(), overwrite, resume)
+        finished = folder and folder.finished()
+        distributed.add_up([0])  # Every process has looked at the folder before the first writes to it.
+        if path and finished:
+            return Run(config, load(path, device, model_class=config.model_class()), *finished, path)
+        first = distributed.rank() == 0
+        with Reporter(path if first else None, progress and first, config.training.tensorboard) as reporter:
+            model, metrics = _train(config, data or {}, device, folder, reporter)
+        return Run(config, model, distributed.share_json(metrics), reporter.history, path)
+
+
+def fit(
+    model: Model,
+    sentences: Iterable[SentenceLike],
+    dev: Iterable[SentenceLike] = (),
+    *,
+    optimizer: str | Mapping[str, Any] | None = None,
+    seed: int = 0,
+    progress: bool = False,
+    **training: Any,
+) -> list[Row]:
+    """Train a model that you built, in place and on its device, and return the history.
+
+    `optimizer` and the other keywords are a config's `optimizer` and `training` sections.
+    """
+    kind = kind_of(model)
+    section = {"kind": kind, **model.settings.model_dump()}
+    config = load_config({"model": section, "optimizer": optimizer, "training": training, "seed": seed})
+    if config.training.restarts > 1:
+        raise InputError("restarts build new models; use train(config, data=...) for them")
+    splits = {"train": list(map(as_sentence, sentences)), "dev": list(map(as_sentence, dev))}
+    with Reporter(progress=progress and distributed.rank() == 0) as reporter:
+        job = _job(config, splits, model.device, reporter)
+        Restarts(job, type(model), lambda: _within_limit(model, config, job)).run()
+    return reporter.history
+
+
+def _train(
+    config: Config,
+    given: Mapping[str, Iterable[SentenceLike]],
+    device: torch.device,
+    folder: RunFolder | None,
+    reporter: Reporter,
+) -> tuple[Model, dict[str, Any]]:
+    started, first = time.perf_counter(), distributed.rank() == 0
+    splits, counts = _read(config, given, reporter)
+    job = _job(config, splits, device, reporter)
+
+    def build() -> Model:
+        model = config.model_class().build(config.settings(), job.train)
+        model.cleaning, model.default_decoder = config.data.cleaning, config.evaluation.decoder
+        return _within_limit(model, config, job)
+
+    state, save = None, None
+    if folder:
+        corpus = _digest([*job.train, *job.dev])
+        state = folder.read_checkpoint(corpus)
+        distributed.add_up([0])
+        save = partial(folder.write_checkpoint, corpus=corpus) if first else None
+    restarts = Restarts(job, config.model_class(), build, save)
+    trial = restarts.run(state)
+    if not first:
+        return trial.model, {}
+    if folder:
+        folder.write_model(trial.model)
+    metrics: dict[str, Any] = {
+        "protocol": choose_protocol(trial.model.settings, config.evaluation.protocol),
+        "train": {"sentences": len(job.train), "restart": trial.restart, **trial.summary},
+        "restarts": restarts.summaries or [{"restart": 0, **trial.summary}],
+        "baselines": {},
+        "data": counts,
+    }
+    for split in ("dev", "test"):
+        if sentences := splits[split]:
+            with reporter.task(f"scoring {split}", len(sentences)) as advance:
+                metrics[split] = _evaluate(
+                    config, trial.model, sentences, config.evaluation.likelihood, advance
+                )
+                metrics["baselines"][split] = baselines_for(
+                    trial.model, sentences, config.evaluation.protocol
+                )
+    metrics["seconds"] = time.perf_counter() - started
+    if folder:
+        plot_curves({"": reporter.history}, folder.path / CURVES_FILE)
+        folder.finish(metrics)
+    return trial.model, metrics
+
+
+def _read(
+    config: Config, given: Mapping[str, Iterable[SentenceLike]], reporter: Reporter
+) -> tuple[Splits, dict[str, Any]]:
+    if strangers := set(given) - set(SPLITS):
+        raise InputError(f"data has {', '.join(strangers)}, but the splits are train, dev and test")
+    splits, tallies, cleaning = {}, {}, config.data.cleaning
+    for split in SPLITS:
+        counts = ReadCounts()
+        if split in given:
+            cleaned = [clean(as_sentence(sentence), cleaning) for sentence in given[split]]
+            splits[split] = [
+                s for s in cleaned if cleaning.min_length <= len(s) <= (cleaning.max_length or len(s))
+            ]
+            counts.sentences, counts.too_short = (
+                len(splits[split]),
+                sum(len(s) < cleaning.min_length for s in cleaned),
+            )
+            counts.too_long = len(cleaned) - counts.sentences - counts.too_short
+        else:
+            with reporter.task(f"reading {split}"):
+                splits[split] = read_split(config.data, split, counts)
+        if splits[split]:
+            tallies[split] = {key: value for key, value in asdict(counts).items() if key != "first_error"}
+            reporter.say(f"{split}: {counts}")
+    return splits, tallies
+
+
+def _job(config: Config, splits: Splits, device: torch.device, reporter: Reporter) -> Job:
+    settings, options = config.settings(), config.training
+    annotations = {*settings.supervision, *(["tags"] if settings.reads_tags else [])}
+    train, dev = (
+        [visible(sentence, annotations) for sentence in within_training_lengths(splits[split], config.data)]
+        for split in ("train", "dev")
+    )
+    if left_out := len(splits["train"]) - len(train):
+        reporter.say(f"train: left out {left_out:,} more by train_min_length and train_max_length")
+    if not train:
+        remedy = "loosen data.train_min_length or data.train_max_length" if left_out else "set data.train"
+        raise InputError(f"there are no training sentences; {remedy}")
+    for name in settings.supervision:
+        if not any(getattr(sentence, name) for sentence in train):
+            needed = "trees" if name == "tree" else name
+            raise InputError(f"this model learns from gold {needed}, but data.train has none", train[0].file)
+    choose_by = options.choose_by or ("dev" if options.trial_epochs and dev else "train")
+    if choose_by == "dev" and options.restarts > 1 and not dev:
+        raise InputError("training.choose_by=dev needs data.dev")
+    if options.patience and not dev:
+        reporter.say("there is no dev set, so training.patience has no effect")
+
+    def evaluate_dev(model: Model) -> dict[str, float]:
+        scores = _evaluate(config, model, splits["dev"], likelihood=False)
+        return {f"dev_{key}": scores[key] for key in MEASURES if key in scores}
+
+    return Job(
+        train,
+        dev,
+        config.optimizer_section(),
+        options.model_copy(update={"choose_by": choose_by}),
+        config.seed,
+        device,
+        getattr(torch, config.dtype) if config.dtype else None,
+        reporter,
+        evaluate=evaluate_dev if splits["dev"] and distributed.rank() == 0 else None,
+    )
+
+
+def _within_limit(model: Model, config: Config, job: Job) -> Model:
+    """The model, if its sentences are short enough. Learning from given trees fills no whole chart."""
+    limit, longest = config.training.length_limit or model.max_length, max([*job.train, *job.dev], key=len)
+    if len(longest) > limit and "tree" not in model.settings.supervision:
+        raise longest.error(
+            f"this sentence has {len(longest)} words, over the model's limit of {limit}; leave it out with "
+            "data.train_max_length, or raise training.length_limit"
+        )
+    return model
+
+
+def _evaluate(
+    config: Config,
+    model: Model,
+    sentences: Sequence[Sentence],
+    likelihood: bool | None,
+    advance: Callable[[], None] = lambda: None,
+) -> dict[str, Any]:
+    options = config.evaluation
+    with torch.random.fork_rng([model.device] if model.device.type == "cuda" else []):
+        torch.manual_seed(config.seed)  # A likelihood may be a sampled bound.
+        return evaluate(
+            model,
+            sentences,
+            options.protocol,
+            decoder=options.decoder,
+            given_tags=options.given_tags,
+            likelihood=likelihood,
+            max_length=config.training.length_limit,
+            advance=advance,
+        )
+
+
+def _digest(sentences: Iterable[Sentence]) -> str:
+    digest = hashlib.sha256()
+    for sentence in sentences:
+        digest.update(ascii((sentence.words, sentence.tags, sentence.heads, str(sentence.tree))).encode())
+    return digest.hexdigest()

@@ -1,0 +1,77 @@
+"""A model's scores on a corpus."""
+
+import logging
+from collections.abc import Callable, Iterable
+from typing import Any
+
+from pcfg_torch import evaluation
+from pcfg_torch.corpus import Sentence, clean
+from pcfg_torch.evaluation.protocols import resolve_protocol
+from pcfg_torch.models import Model
+from pcfg_torch.training.inference import Failures, Runner, choose_decoder
+from pcfg_torch.training.steps import Totals
+
+_log = logging.getLogger(__name__)
+
+_WINDOW = 4096
+
+
+def evaluate(
+    model: Model,
+    gold: Iterable[Sentence],
+    protocol: str | None = None,
+    *,
+    decoder: str | None = None,
+    given_tags: bool = False,
+    likelihood: bool | None = None,
+    max_length: int | None = None,
+    advance: Callable[[], None] = lambda: None,
+) -> dict[str, Any]:
+    """Parse `gold` with its annotation hidden, and score whichever of the model's outputs it can judge.
+
+    Args:
+        protocol: by default `evalb` for a model trained on labelled trees, and otherwise `klein2004`.
+        likelihood: also give the log-likelihood and the perplexity per word, over the sentences that have
+            any probability; by default, for a model trained without supervision.
+        advance: called after each sentence is parsed.
+    """
+    protocol = choose_protocol(model.settings, protocol)
+    sentences = [each for each in (clean(sentence, model.cleaning) for sentence in gold) if each.words]
+    scores: dict[str, Any] = {"sentences": len(sentences)}
+    if judged := [name for name in model.outputs if any(getattr(each, name) for each in sentences)]:
+        runner, predicted = Runner(model, given_tags, max_length, _WINDOW, Failures()), []
+        for _, parse in runner.parse(sentences, choose_decoder(model, decoder)):
+            predicted.append(parse)
+            advance()
+        marks = model.cleaning.punctuation_tags
+        scores |= evaluation.evaluate(
+            sentences, predicted, protocol, annotations=judged, punctuation_tags=marks
+        )
+        scores |= {"no_parse": runner.failures.no_parse, "too_long": runner.failures.too_long}
+        if errors := scores.get("error_sentences"):
+            _log.warning(
+                "EVALB's rules left out %s sentence(s) whose punctuation was tagged otherwise", errors
+            )
+    if not model.settings.supervision if likelihood is None else likelihood:
+        totals, runner = Totals(), Runner(model, given_tags, max_length, _WINDOW, Failures(), warn=False)
+        totals.add([-value for value in runner.score(sentences)], sentences)
+        scores |= {
+            "log_likelihood": -totals.loss,
+            "perplexity": totals.perplexity,
+            "unscored": totals.skipped,
+        }
+    return scores
+
+
+def baselines_for(model: Model, gold: Iterable[Sentence], protocol: str | None) -> dict[str, Any]:
+    """The baselines that predict what the model does."""
+    wanted = {"f1": "tree" in model.outputs, "directed": "heads" in model.outputs}
+    protocol = choose_protocol(model.settings, protocol)
+    found = evaluation.baselines(gold, protocol, punctuation_tags=model.cleaning.punctuation_tags)
+    return {name: scores for name, scores in found.items() if any(wanted.get(key) for key in scores)}
+
+
+def choose_protocol(settings: Any, protocol: str | None) -> str:
+    protocol = protocol or settings.default_protocol
+    resolve_protocol(protocol)
+    return protocol

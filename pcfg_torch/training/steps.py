@@ -1,0 +1,191 @@
+"""One update of a model: forward, backward, the sum over processes, and the optimizer's step."""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import astuple, dataclass
+from typing import Any, Self
+
+import torch
+from torch import Tensor, nn
+from torch.nn.parallel import DistributedDataParallel
+from torch.optim import LBFGS, Optimizer
+
+from pcfg_torch.corpus import Sentence
+from pcfg_torch.errors import InputError
+from pcfg_torch.models import Model
+from pcfg_torch.optim import CountOptimizer
+from pcfg_torch.training import distributed
+from pcfg_torch.training.interrupts import Interrupted
+from pcfg_torch.training.optimizers import is_full_batch
+
+
+@dataclass
+class Totals:
+    """The loss of some sentences. Those whose loss is not finite count only as `skipped`."""
+
+    loss: float = 0.0
+    words: int = 0
+    sentences: int = 0
+    skipped: int = 0
+
+    def add(self, losses: Sequence[float], sentences: Sequence[Sentence]) -> None:
+        for loss, sentence in zip(losses, sentences, strict=True):
+            if math.isfinite(loss):
+                self.loss += loss
+                self.words += len(sentence)
+                self.sentences += 1
+            else:
+                self.skipped += 1
+
+    def __iadd__(self, other: "Totals") -> Self:
+        self.loss += other.loss
+        self.words += other.words
+        self.sentences += other.sentences
+        self.skipped += other.skipped
+        return self
+
+    def over_processes(self) -> "Totals":
+        if distributed.world_size() == 1:
+            return self
+        loss, *counts = distributed.add_up(astuple(self))
+        return Totals(loss, *map(int, counts))
+
+    @property
+    def per_word(self) -> float:
+        return self.loss / self.words if self.words else math.inf
+
+    @property
+    def perplexity(self) -> float:
+        return math.exp(self.per_word) if self.per_word < 700 else math.inf
+
+
+class Shard:
+    """This process's part of a batch, which may be empty. It is encoded on first use.
+
+    Args:
+        split: share the sentences among the processes; otherwise this one has them all.
+        keep: hold on to the encoding, for later epochs.
+    """
+
+    def __init__(self, batch: Sequence[Sentence], split: bool = False, keep: bool = True) -> None:
+        self.batch, self.keep = batch, keep
+        self.sentences = batch[distributed.rank() :: distributed.world_size()] if split else batch
+        self._encoded: Any = None
+
+    def encoded(self, model: Model) -> Any:
+        # DDP needs a backward pass from every process, so an empty shard runs a stand-in of weight zero.
+        encoded = model.encode(self.sentences or self.batch[:1]) if self._encoded is None else self._encoded
+        self._encoded = encoded if self.keep else None
+        return encoded
+
+
+class Learner:
+    """A model with its optimizer. Counts are summed over sentences, and gradients averaged over them."""
+
+    def __init__(
+        self,
+        model: Model,
+        optimizer: Optimizer,
+        objective: str = "marginal",
+        clip: float | None = None,
+        skip_unparsable: bool = False,
+    ) -> None:
+        self.model, self.optimizer, self.objective = model, optimizer, objective
+        self.counting, self.full_batch = isinstance(optimizer, CountOptimizer), is_full_batch(optimizer)
+        self.clip = None if self.counting or self.full_batch else clip
+        self.skip_unparsable = skip_unparsable
+        self.parameters = list(model.parameters())
+        self.ddp = None
+        if distributed.world_size() > 1 and not (self.counting or self.full_batch):
+            self.ddp = DistributedDataParallel(_Loss(model), find_unused_parameters=True)
+
+    def step(self, shards: Sequence[Shard], size: int, abandon: Callable[[], bool] = lambda: False) -> Totals:
+        """Update once from `shards`, this process's part of `size` sentences, and give their loss before.
+
+        `abandon` is asked between shards; if it agrees, `Interrupted` is raised and nothing has changed.
+        """
+        if not isinstance(self.optimizer, LBFGS):
+            totals = self._accumulate(shards, size, abandon)
+            if self.clip:
+                nn.utils.clip_grad_norm_(self.parameters, self.clip, foreach=True)
+            self.optimizer.step()
+            return totals
+        trials: list[Totals] = []
+
+        def closure() -> float:
+            trials.append(self._accumulate(shards, size, lambda: False))
+            return trials[-1].loss / size
+
+        self.optimizer.step(closure)
+        return trials[0]
+
+    def close(self) -> None:
+        if isinstance(self.optimizer, CountOptimizer):
+            self.optimizer.release()
+        self.model.zero_grad()
+        self.ddp = None
+
+    def _accumulate(self, shards: Sequence[Shard], size: int, abandon: Callable[[], bool]) -> Totals:
+        for parameter in self.parameters:
+            parameter.grad = None
+        weight = 1.0 if self.counting else (distributed.world_size() if self.ddp else 1) / size
+        totals, failure, abandoned = Totals(), None, False
+        for shard in shards:
+            if shard.sentences or self.ddp:
+                losses = self._backward(shard, weight)
+                totals.add(losses, shard.sentences)
+                failure = self._failure(losses, shard.sentences) if totals.skipped else None
+            abandoned = self.full_batch and abandon()
+            if failure or abandoned:
+                break
+        # Every process learns of a failure before any raises, so that none is left waiting.
+        failures, abandonments = distributed.add_up([failure is not None, abandoned])
+        if failures:
+            raise failure or InputError("the loss is not finite in another process, which names the sentence")
+        if abandonments:
+            raise Interrupted
+        if not self.ddp:
+            distributed.add_up_gradients(self.model)
+        return totals.over_processes()
+
+    def _backward(self, shard: Shard, weight: float) -> list[float]:
+        losses = (self.ddp or self.model.loss)(shard.encoded(self.model), self.objective)
+        if losses.shape != (len(shard.sentences) or 1,):
+            raise ValueError(f"Model.loss must give one loss a sentence, not the shape {list(losses.shape)}")
+        losses.backward(losses.isfinite().to(losses.dtype).mul_(weight if shard.sentences else 0.0))
+        return losses.tolist()[: len(shard.sentences)]
+
+    def _failure(self, losses: Sequence[float], sentences: Sequence[Sentence]) -> InputError | None:
+        for loss, sentence in zip(losses, sentences, strict=True):
+            if math.isfinite(loss) or (loss == math.inf and self.skip_unparsable):
+                continue
+            remedy = "training has diverged; lower optimizer.lr or set training.clip"
+            if loss == math.inf:
+                cause = self.model.why_no_parse(sentence) or "the model gives it no probability"
+                remedy = f"{cause}; remove it, or set training.skip_unparsable=true"
+            text = " ".join(sentence.words[:30]) + (" ..." if len(sentence) > 30 else "")
+            return sentence.error(f'the loss is {loss} for the sentence "{text}": {remedy}')
+        return None
+
+
+@torch.no_grad()
+def measure(model: Model, shards: Sequence[Shard], objective: str) -> Totals:
+    """The loss of every process's shards, in eval mode."""
+    totals, training = Totals(), model.training
+    model.eval()
+    for shard in shards:
+        if shard.sentences:
+            totals.add(model.loss(shard.encoded(model), objective).tolist(), shard.sentences)
+    model.train(training)
+    return totals.over_processes()
+
+
+class _Loss(nn.Module):
+    """DDP hooks `forward`, and what training calls is `loss`."""
+
+    def __init__(self, model: Model) -> None:
+        super().__init__()
+        self.model = model
+
+    def forward(self, batch: Any, objective: str) -> Tensor:
+        return self.model.loss(batch, objective)

@@ -1,0 +1,45 @@
+"""Results as Markdown tables."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+# The scores worth a column, in order.
+MEASURES = (
+    "precision",
+    "recall",
+    "f1",
+    "directed",
+    "undirected",
+    "tag_accuracy",
+    "many_to_one",
+    "perplexity",
+)
+
+
+def format_table(rows: Sequence[Mapping[str, Any]]) -> str:
+    """Keys are columns, padded to line up; a missing cell is blank."""
+    columns = list(dict.fromkeys(key for row in rows for key in row))
+    lines = [columns, *([_cell(row.get(column)) for column in columns] for row in rows)]
+    widths = [max(3, *map(len, cells)) for cells in zip(*lines, strict=True)]
+    lines.insert(1, ["-" * width for width in widths])
+    return "\n".join(f"| {' | '.join(map(str.ljust, line, widths))} |" for line in lines)
+
+
+def format_metrics(metrics: Mapping[str, Any]) -> str:
+    """A run's likelihood, and its scores beside the baselines."""
+    rows = []
+    for split in ("dev", "test"):
+        if split in metrics:
+            for name, scores in {"model": metrics[split], **metrics["baselines"][split]}.items():
+                measures = {key: scores[key] for key in MEASURES if key in scores}
+                rows.append({f"{metrics['protocol']}": f"{split}: {name.replace('_', ' ')}", **measures})
+    train = metrics["train"]
+    text = f"trained on {train['sentences']:,} sentences for {train.get('epochs', 0)} epoch(s)"
+    if train.get("log_likelihood") is not None and train.get("loss") is not None:
+        text += f": log-likelihood {train['log_likelihood']:,.1f}, {train['loss']:.4f} nats a word"
+    return f"{text}\n\n{format_table(rows)}" if rows else text
+
+
+def _cell(value: Any) -> str:
+    text = "" if value is None else f"{value:.2f}" if isinstance(value, float) else str(value)
+    return " ".join(text.split()).replace("|", r"\|")

@@ -1,0 +1,138 @@
+"""Seeds and grids: a run for each combination, and a table of means and deviations."""
+
+import hashlib
+import itertools
+import json
+import re
+import statistics
+import sys
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from pcfg_torch.errors import InputError
+from pcfg_torch.models.tensor_files import write_atomically
+from pcfg_torch.training import distributed
+from pcfg_torch.training.config import Config, expand
+from pcfg_torch.training.config_files import ConfigLike, Overrides, load_config
+from pcfg_torch.training.folders import RunFolder
+from pcfg_torch.training.inference import SentenceLike
+from pcfg_torch.training.reporting import CURVES_FILE, plot_curves, to_json
+from pcfg_torch.training.runs import train
+from pcfg_torch.training.summaries import MEASURES, format_table
+
+
+@dataclass(frozen=True, repr=False)
+class Sweep:
+    """The results of a grid; `str` is their table.
+
+    Attributes:
+        runs: for each run its `settings` (the grid's values), `folder`, `metrics` and `history`.
+        rows: for each combination apart from the seed, its `settings` and `scores`; each score, such as
+            "test f1", has its `mean`, its sample `deviation` and every seed's `values`.
+    """
+
+    runs: list[dict[str, Any]]
+    rows: list[dict[str, Any]]
+
+    def __repr__(self) -> str:
+        return format_table(
+            [
+                {
+                    key: json.dumps(value, ensure_ascii=False).strip('"')
+                    for key, value in row["settings"].items()
+                }
+                | {"runs": row["runs"]}
+                | {
+                    name: _cell(score, 4 if name == "train loss" else 2)
+                    for name, score in row["scores"].items()
+                }
+                for row in self.rows
+            ]
+        )
+
+
+def sweep(
+    config: ConfigLike,
+    overrides: Overrides = (),
+    *,
+    data: Mapping[str, Iterable[SentenceLike]] | None = None,
+    overwrite: bool = False,
+    resume: bool = False,
+    progress: bool = False,
+) -> Sweep:
+    """Train every combination in the config's `grid`, each in a folder under `output`. See `train`."""
+    config = load_config(config, overrides)
+    root = Path(expand(config.output)).expanduser() if config.output else None
+    members = _members(config, root)  # Every config and folder is checked before the first run starts.
+    for _, member in members.values():
+        if member.output:
+            RunFolder(Path(member.output), member.resolved(), overwrite, resume)
+    sentences = {split: list(values) for split, values in (data or {}).items()}
+    runs, histories = [], {}
+    with distributed.process_group(config.device):
+        first = distributed.rank() == 0
+        for number, (name, (settings, member)) in enumerate(members.items(), 1):
+            if progress and first:
+                print(f"run {number} of {len(members)}: {name}", file=sys.stderr)
+            run = train(member, data=sentences, overwrite=overwrite, resume=resume, progress=progress)
+            runs.append({"settings": settings, "folder": member.output, "metrics": run.metrics})
+            histories[name] = run.history
+    rows = _summarize(runs)
+    result = Sweep(
+        [run | {"history": each} for run, each in zip(runs, histories.values(), strict=True)], rows
+    )
+    if root and first:
+        write_atomically(root / "sweep.json", to_json({"rows": rows, "runs": runs}, indent=2) + "\n")
+        write_atomically(root / "sweep.md", f"{result}\n")
+        plot_curves(histories, root / f"sweep_{CURVES_FILE}")
+    return result
+
+
+def _members(config: Config, root: Path | None) -> dict[str, tuple[dict[str, Any], Config]]:
+    base = config.model_dump(exclude_unset=True, exclude={"grid"})
+    members = {}
+    for values in itertools.product(*config.grid.values()):
+        settings = dict(zip(config.grid, values, strict=True))
+        name = ",".join(f"{key}={_slug(value)}" for key, value in settings.items()) or "run"
+        if name in members:
+            raise InputError(f"the grid has {name} twice")
+        members[name] = settings, load_config(base, settings | {"output": root and root / name})
+    return members
+
+
+def _slug(value: Any) -> str:
+    """A value as part of a folder's name."""
+    text = value if isinstance(value, str) else json.dumps(value)
+    if re.fullmatch(r"[\w.+-]{1,40}", text):
+        return text
+    return re.sub(r"[^\w.+-]+", "_", text)[-30:] + hashlib.sha256(ascii(text).encode()).hexdigest()[:6]
+
+
+def _summarize(runs: Sequence[Mapping[str, Any]]) -> list[dict[str, Any]]:
+    groups: dict[str, list[Mapping[str, Any]]] = {}
+    for run in runs:
+        settings = {key: value for key, value in run["settings"].items() if key != "seed"}
+        groups.setdefault(json.dumps(settings), []).append(run["metrics"])
+    shown = [key for key in MEASURES if key not in ("precision", "recall")]
+    measures = [("train", "loss"), *itertools.product(("dev", "test"), shown)]
+    rows = []
+    for key, group in groups.items():
+        scores = {}
+        for split, name in measures:
+            values = [json.loads(to_json(metrics.get(split, {}).get(name))) for metrics in group]
+            if None not in values:
+                deviation = statistics.stdev(values) if len(values) > 1 else None
+                scores[f"{split} {name}"] = {
+                    "mean": statistics.mean(values),
+                    "deviation": deviation,
+                    "values": values,
+                }
+        rows.append({"settings": json.loads(key), "runs": len(group), "scores": scores})
+    return rows
+
+
+def _cell(score: Mapping[str, Any], digits: int) -> str:
+    deviation = "" if score["deviation"] is None else f" ± {score['deviation']:.{digits}f}"
+    return f"{score['mean']:.{digits}f}{deviation}"
