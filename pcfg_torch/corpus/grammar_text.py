@@ -178,7 +178,8 @@ def _weight(token: _Token) -> float:
 
 def format_grammar(grammar: Grammar) -> str:
     """Text that reads back as the same grammar, to the last bit of every weight: one rule a line."""
-    names = {item: format_item(item) for item in (*grammar.symbols, *map(Word, grammar.words))}
+    items: list[str | Word] = [*grammar.symbols, *map(Word, grammar.words)]
+    names = {item: format_item(item) for item in items}
     lines = [f"%start {names[grammar.start]}\n"]
     for rule in grammar.rules:
         weight = "" if grammar.is_unweighted else f" [{_format_weight(rule.weight)}]"

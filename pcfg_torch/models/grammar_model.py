@@ -38,7 +38,7 @@ class GrammarSettings(Settings):
     file: str | None = None
     encoding: str = "utf-8"
     input: Literal["words", "tags"] = "words"
-    noise: float = pydantic.Field(0.0, ge=0)
+    noise: float = pydantic.Field(default=0.0, ge=0)
 
     @property
     def reads_tags(self) -> bool:
@@ -98,7 +98,7 @@ class GrammarModel(Model):
             raise InputError("a model of kind grammar needs model.file, the grammar to start from")
         model = cls(settings, read_grammar(settings.file, settings.encoding), normalized=True)
         with torch.no_grad():
-            model.table.logits += settings.noise * torch.randn_like(model.table.logits)
+            model.table.logits.add_(torch.randn_like(model.table.logits), alpha=settings.noise)
         return model
 
     def describe(self) -> dict[str, Any]:
