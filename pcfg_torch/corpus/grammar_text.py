@@ -15,7 +15,8 @@ from pcfg_torch.corpus.grammar_checks import GrammarWarning, doubts
 from pcfg_torch.corpus.sources import display_name, read_lines
 from pcfg_torch.errors import InputError
 
-_SYMBOL = r"""[^\s'"‘’“”|\[\]#\\\x00-\x1f\x7f\ufeff\ud800-\udfff]+"""
+_NAME = r"""[^\s'"‘’“”|\[\]#\\\x00-\x1f\x7f\ufeff\ud800-\udfff]+"""
+_SYMBOL = rf"(?:@{_NAME}(?:\|{_NAME})*|{_NAME})"  # Binarized treebanks have symbols such as @NP|DT.
 _JSON = r'"(?:[^"\\]|\\.)*"'
 _TOKEN = re.compile(
     rf"""\s*(?:

@@ -44,6 +44,12 @@ def test_reads_more_than_nltk():
     assert grammar == Grammar("S", [Rule("S", children, 1e-05), Rule("S", ("A",)), Rule("A", ("S",))])
 
 
+def test_a_bar_belongs_only_to_a_symbol_that_starts_with_at():
+    grammar = parse_quietly("@NP|DT -> A|@NP|DT | B")
+    assert [rule.children for rule in grammar.rules] == [("A",), ("@NP|DT",), ("B",)]
+    assert "@NP|DT -> @NP|DT\n" in format_grammar(grammar)
+
+
 def test_nltk_reads_what_we_write():
     grammar = Grammar("S", [Rule("S", ("S", Word("it's")), 1e-05), Rule("S", (Word("\\"),), 1 - 1e-05)])
     assert from_nltk(nltk.PCFG.fromstring(format_grammar(grammar))) == grammar
