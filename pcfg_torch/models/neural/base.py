@@ -1,0 +1,213 @@
+"""What the neural grammars share: root and word networks, their starting point, export and sampling."""
+
+from collections.abc import Callable, Sequence
+from functools import cache
+from typing import Any, Literal, Self
+
+import torch
+from jaxtyping import Float
+from pydantic import NonNegativeFloat, PositiveInt
+from torch import Tensor, nn
+from torch.nn.functional import normalize, one_hot, pad
+
+from pcfg_torch.chart import Chart, SpanTree
+from pcfg_torch.corpus import Sentence, Tree, Vocabulary
+from pcfg_torch.corpus.grammar import Grammar, Word
+from pcfg_torch.errors import InputError
+from pcfg_torch.models import base
+from pcfg_torch.models.base import Batch, Model
+from pcfg_torch.models.export import rooted_grammar, rules_of, symbol_names
+from pcfg_torch.models.neural import statistics
+from pcfg_torch.models.neural.layers import Scorer
+
+_SYMBOL_NORM, _WORD_NORM = 4.0, 3.0  # Of the distributional start: sharp classes that still overlap.
+_MOST_EXPORTED_RULES = 10_000_000
+_ATTEMPTS = 10_000  # Draws in a row that may outgrow the length cap before we give up.
+
+
+class NeuralGrammar(Model):
+    """A subclass gives the binary rules: `rules` for the chart, and `children_of` for one parent.
+
+    The papers' start symbol rewrites as nonterminals only. Ours may also rewrite as a preterminal, so that
+    one-word sentences parse.
+    """
+
+    class Settings(base.Settings):
+        nonterminals: PositiveInt = 30
+        preterminals: PositiveInt = 60
+        width: PositiveInt = 256
+        vocab_size: PositiveInt = 10_000
+        min_count: PositiveInt = 1
+        init: Literal["xavier", "distributional"] = "xavier"
+        ending_bias: NonNegativeFloat = 0.0
+        right_bias: float = 0.0
+
+    decoders = ("mbr", "viterbi")
+    ending_scores: Tensor
+
+    def __init__(self, settings: Any, vocabulary: Vocabulary, latent_size: int = 0) -> None:
+        super().__init__(settings, vocabulary)
+        self.num_symbols = settings.nonterminals + settings.preterminals
+        self.start = nn.Parameter(torch.zeros(1, settings.width))
+        self.nonterminals = nn.Parameter(torch.zeros(settings.nonterminals, settings.width))
+        self.preterminals = nn.Parameter(torch.zeros(settings.preterminals, settings.width))
+        self.root_network = Scorer(settings.width + latent_size, settings.width, self.num_symbols)
+        self.word_network = Scorer(settings.width + latent_size, settings.width, len(vocabulary))
+        self.register_buffer("ending_scores", torch.zeros(len(vocabulary)))
+
+    # Weights. `latent` is None unless each sentence has a grammar of its own.
+
+    def rules(self, latent: Tensor | None = None) -> Any:
+        """The binary and root rules, in the form that suits the chart."""
+        raise NotImplementedError
+
+    def children_of(self, rules: Any, parent: int, top: int | None) -> tuple[Sequence[int], Tensor]:
+        """Symbols that include the children of the parent's `top` rules, and the log-probability of each pair."""
+        raise NotImplementedError
+
+    def draw_children(
+        self, rules: Any, parent: int, draw: Callable[[Float[Tensor, " choices"]], int]
+    ) -> tuple[int, int]:
+        """A left and a right child. `draw` picks a position by log-probability."""
+        raise NotImplementedError
+
+    def root(self, latent: Tensor | None = None) -> Float[Tensor, "*batch S"]:
+        return self.root_network(beside(self.start, latent)).squeeze(-2)
+
+    def lexicon(self, latent: Tensor | None = None) -> Float[Tensor, "*batch T V"]:
+        return self.word_network(beside(self.preterminals, latent))
+
+    def forward(self, batch: Batch, latent: Tensor | None = None) -> Chart:
+        lexicon = self.lexicon(latent)
+        if latent is None:
+            emissions = lexicon.index_select(1, batch.tokens.flatten()).T.unflatten(0, batch.tokens.shape)
+        else:
+            emissions = lexicon.gather(2, batch.tokens[:, None].expand(-1, lexicon.shape[1], -1)).mT
+        return Chart(self.rules(latent), emissions, batch.lengths, self._biases(batch))
+
+    def _biases(self, batch: Batch) -> Float[Tensor, "batch n+1 n+1"] | None:
+        """Span scores that steer training. They are no part of the grammar, so eval mode has none.
+
+        Likelihood barely tells `(to (the store))` from `((to the) store)`. `ending_bias` penalizes a phrase
+        whose last word seldom ends a sentence, and `right_bias` rewards one that runs to the sentence's end.
+        """
+        if not (self.training and (self.settings.ending_bias or self.settings.right_bias)):
+            return None
+        by_end = pad(self.settings.ending_bias * self.ending_scores[batch.tokens], (1, 0))
+        last = one_hot(batch.lengths, by_end.shape[1]).to(by_end)
+        return (by_end + self.settings.right_bias * last)[:, None].expand(-1, by_end.shape[1], -1).triu(2)
+
+    # The starting point
+
+    @classmethod
+    def build(cls, settings: Any, sentences: Sequence[Sentence]) -> Self:
+        texts = [sentence.words for sentence in sentences]
+        vocabulary = Vocabulary.build(texts, settings.min_count, settings.vocab_size)
+        rows = [vocabulary.encode(words) for words in texts]
+        model = cls(settings, vocabulary)
+        model.ending_scores.copy_(statistics.ending_scores(rows, len(vocabulary)))
+        if settings.init == "distributional":
+            model._start_from_word_classes(rows)
+        return model
+
+    def reset_parameters(self) -> None:
+        """Xavier initialization, as in the papers. A subclass's constructor ends with it."""
+        for parameter in self.parameters():
+            if parameter.dim() > 1:
+                nn.init.xavier_uniform_(parameter)
+
+    @torch.no_grad()
+    def _start_from_word_classes(self, rows: statistics.Rows) -> None:
+        """Let each preterminal begin by emitting one cluster of words with like neighbours."""
+        counts = statistics.count_words(rows, len(self.vocabulary)) + 0.5
+        vectors = statistics.word_vectors(rows, len(self.vocabulary), self.settings.width)
+        self.word_network.score_by_dot_product(_WORD_NORM * vectors, (counts / counts.sum()).log())
+        centres = statistics.cluster_centres(vectors, counts, self.settings.preterminals)
+        self.preterminals.copy_(_SYMBOL_NORM * centres)
+        self.nonterminals.copy_(_SYMBOL_NORM * normalize(self.nonterminals, dim=-1))
+
+    # Using
+
+    def symbols(self) -> Sequence[str]:
+        return symbol_names(self.settings.nonterminals, self.settings.preterminals)
+
+    def draw_latent(self, generator: torch.Generator | None) -> Tensor | None:
+        """One sentence's latent vector, from the prior."""
+        return None
+
+    def typical_latent(self) -> Tensor | None:
+        """The latent vector of the grammar that `export` writes."""
+        return None
+
+    @torch.no_grad()
+    def export(self, top: int | None = None) -> Grammar:
+        size = self.settings.nonterminals * self.num_symbols**2
+        if top is None and size > _MOST_EXPORTED_RULES:
+            raise InputError(
+                f"this grammar has {size:,} binary rules; ask for each symbol's best, with --top"
+            )
+        latent, names = self.typical_latent(), self.symbols()
+        rules, words = self.rules(latent), [Word(token) for token in self.vocabulary]
+        listed = []
+        for parent in range(self.settings.nonterminals):
+            children, pairs = self.children_of(rules, parent, top)
+            listed += rules_of(names[parent], pairs, [names[child] for child in children], top)
+        for name, row in zip(names[self.settings.nonterminals :], self.lexicon(latent), strict=True):
+            listed += rules_of(name, row, words, top)
+        return rooted_grammar(rules.root, names, listed, top)
+
+    @torch.no_grad()
+    def sample(
+        self, count: int, max_length: int = 100, generator: torch.Generator | None = None
+    ) -> list[Tree]:
+        """Drawn from the weights themselves, since a list of the rules may not fit in memory."""
+        if count < 0 or max_length < 1:
+            raise InputError(f"cannot draw {count} sentences of at most {max_length} words")
+        weights = cache(lambda latent: (self.rules(latent), self.lexicon(latent)))
+        trees: list[Tree] = []
+        failures = 0
+        while len(trees) < count:
+            if (latent := self.draw_latent(generator)) is not None:
+                weights.cache_clear()
+            tree = self._derive(*weights(latent), max_length, generator)
+            trees += [tree] if tree else []
+            failures = 0 if tree else failures + 1
+            if failures == _ATTEMPTS:
+                raise InputError(
+                    f"none of {_ATTEMPTS:,} draws ended within {max_length} words; raise the maximum length"
+                )
+        return trees
+
+    def _derive(
+        self, rules: Any, lexicon: Tensor, max_length: int, generator: torch.Generator | None
+    ) -> Tree | None:
+        """A leftmost derivation, or None once it is sure to be too long."""
+
+        def draw(log_probabilities: Tensor) -> int:
+            device = "cpu" if generator is None else generator.device
+            return int(log_probabilities.exp().to(device).multinomial(1, generator=generator))
+
+        nonterminals, pending = self.settings.nonterminals, [draw(rules.root)]
+        nodes: list[tuple[int, int, int, int]] = []
+        words: list[str] = []
+        while pending:
+            if len(words) + len(pending) > max_length:
+                return None
+            symbol = pending.pop()
+            # `to_tree` reads only the start of a leaf, so the ends of phrases need not be known.
+            nodes.append((symbol, len(words), len(words) + 1, 2 if symbol < nonterminals else 0))
+            if symbol < nonterminals:
+                pending += reversed(self.draw_children(rules, symbol, draw))
+            else:
+                words.append(self.vocabulary.tokens[draw(lexicon[symbol - nonterminals])])
+        return SpanTree.from_preorder(nodes).to_tree(words, self.symbols())
+
+
+def beside(
+    embeddings: Float[Tensor, "symbols width"], latent: Float[Tensor, "*batch latent"] | None
+) -> Float[Tensor, "*batch symbols inputs"]:
+    """Each symbol's embedding joined to each sentence's latent vector."""
+    if latent is None:
+        return embeddings
+    shape = (*latent.shape[:-1], len(embeddings), -1)
+    return torch.cat([embeddings.expand(shape), latent.unsqueeze(-2).expand(shape)], -1)

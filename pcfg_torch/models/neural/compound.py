@@ -1,0 +1,78 @@
+"""The compound PCFG of Kim, Dyer and Rush 2019, section 3."""
+
+import zlib
+from typing import Any
+
+import torch
+from jaxtyping import Float
+from pydantic import PositiveInt
+from torch import Tensor, nn
+from torch.nn.utils.rnn import pack_padded_sequence, pad_packed_sequence
+
+from pcfg_torch.chart import Chart
+from pcfg_torch.corpus import Vocabulary
+from pcfg_torch.errors import InputError
+from pcfg_torch.models.base import Batch
+from pcfg_torch.models.neural.dense import NeuralPCFG
+
+
+class Encoder(nn.Module):
+    """A sentence's Gaussian posterior, from a bidirectional LSTM that is max-pooled over the words."""
+
+    def __init__(self, vocab_size: int, width: int, latent_size: int) -> None:
+        super().__init__()
+        self.words = nn.Embedding(vocab_size, width)
+        self.lstm = nn.LSTM(width, width, batch_first=True, bidirectional=True)
+        self.output = nn.Linear(2 * width, 2 * latent_size)
+
+    def forward(self, batch: Batch) -> tuple[Float[Tensor, "batch latent"], Float[Tensor, "batch latent"]]:
+        """The mean and the log of the variance."""
+        words = self.words(batch.tokens)
+        packed = pack_padded_sequence(words, batch.lengths.cpu(), batch_first=True, enforce_sorted=False)
+        states, _ = pad_packed_sequence(self.lstm(packed)[0], batch_first=True, padding_value=-torch.inf)
+        return self.output(states.amax(1)).chunk(2, -1)
+
+
+class CompoundPCFG(NeuralPCFG):
+    """A neural PCFG for each sentence, whose networks also read a vector z with a standard normal prior.
+
+    The loss, and so the score and the perplexity, is the variational bound, estimated from one draw of z.
+    Parsing takes the posterior's mean, sampling draws z from the prior, and export writes the grammar at z = 0.
+    """
+
+    class Settings(NeuralPCFG.Settings):
+        latent_size: PositiveInt = 64
+        encoder_width: PositiveInt = 512
+
+    batch_cells = 2_000  # Each sentence brings a whole grammar and lexicon.
+
+    def __init__(self, settings: Any, vocabulary: Vocabulary) -> None:
+        super().__init__(settings, vocabulary, settings.latent_size)
+        self.encoder = Encoder(len(vocabulary), settings.encoder_width, settings.latent_size)
+        self.reset_parameters()
+
+    def forward(self, batch: Batch, latent: Tensor | None = None) -> Chart:
+        return super().forward(batch, self.encoder(batch)[0] if latent is None else latent)
+
+    def loss(self, batch: Batch, objective: str = "marginal") -> Float[Tensor, " batch"]:
+        if objective not in ("marginal", "viterbi"):
+            raise InputError(f"the compound PCFG's objectives are marginal and viterbi, not {objective!r}")
+        mean, log_variance = self.encoder(batch)
+        noise = torch.randn_like(mean) if self.training else self._fixed_noise(batch).to(mean)
+        chart = self(batch, mean + (log_variance / 2).exp() * noise)
+        divergence = (mean**2 + log_variance.exp() - log_variance - 1).sum(-1) / 2
+        return divergence - (chart.log_partition if objective == "marginal" else chart.max_score)
+
+    def _fixed_noise(self, batch: Batch) -> Float[Tensor, "batch latent"]:
+        """Seeded by the words, so that a sentence always gets one score, whatever its batch."""
+        rows = zip(batch.tokens.tolist(), batch.lengths.tolist(), strict=True)
+        seeds = (zlib.crc32(str(tokens[:length]).encode()) for tokens, length in rows)
+        generators = (torch.Generator().manual_seed(seed) for seed in seeds)
+        return torch.stack([torch.randn(self.settings.latent_size, generator=each) for each in generators])
+
+    def draw_latent(self, generator: torch.Generator | None) -> Tensor:
+        device = "cpu" if generator is None else generator.device
+        return torch.randn(self.settings.latent_size, generator=generator, device=device).to(self.start)
+
+    def typical_latent(self) -> Tensor:
+        return self.start.new_zeros(self.settings.latent_size)
