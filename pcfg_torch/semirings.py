@@ -125,7 +125,7 @@ def _log(values: Tensor, zero: Tensor) -> Tensor:
 
 
 def _require_convergence(cycles: Tensor) -> None:
-    if (cycles >= 0).any():
+    if (cycles > -8 * torch.finfo(cycles.dtype).eps).any():  # 0.1 + 0.2 + 0.7 is 1, however it rounds
         raise ValueError(
             "the unary rules form cycles of total weight 1 or more, so the sum over trees diverges; "
             "lower their weights or remove a rule from the cycle"

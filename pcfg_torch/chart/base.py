@@ -16,8 +16,9 @@ from torch.utils.checkpoint import checkpoint
 from pcfg_torch.chart import forest
 from pcfg_torch.chart.forest import Forest, Structure
 from pcfg_torch.chart.inputs import in_one_precision
-from pcfg_torch.chart.query import lazy, query
+from pcfg_torch.chart.query import lazy, query, wants_gradients
 from pcfg_torch.kernels.adjoint import TunedPass, Weights, attach
+from pcfg_torch.kernels.backend import Backend
 from pcfg_torch.semirings import LOG, MAX, Semiring
 
 Shapes = dict[str, tuple[int, ...]]
@@ -39,7 +40,7 @@ class BaseChart(ABC, Generic[Structure]):
 
     def __init__(self, weights: Weights, lengths: Tensor, shared: Collection[str], backend: str) -> None:
         self.weights = in_one_precision(weights)
-        self.lengths, self.backend = lengths, backend
+        self.lengths, self.backend, self._backend = lengths, backend, Backend.parse(backend)
         self._shared = {name: weights[name].dim() for name in shared}
 
     # What a structure supplies
@@ -220,7 +221,7 @@ class BaseChart(ABC, Generic[Structure]):
 
     def _gradients(self, function: Callable[[Weights], Tensor], shapes: Shapes) -> Weights:
         """Differentiate with respect to zeros added to the weights, which leaves the caller's tensors alone."""
-        differentiable = torch.is_grad_enabled() and any(w.requires_grad for w in self.weights.values())
+        differentiable = wants_gradients(self.weights)
         with torch.inference_mode(False), torch.enable_grad():
             weights = {
                 name: weight.clone()

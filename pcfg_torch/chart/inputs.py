@@ -17,6 +17,10 @@ Brackets = Sequence[Iterable[tuple[int, int]]] | None
 DEFAULT_MAX_CHART_GB = 16.0
 
 
+class ChartTooLarge(InputError, MemoryError):
+    """Raised before anything is allocated, so a caller can try again with fewer sentences."""
+
+
 def checked_lengths(lengths: Lengths, batch: int, longest: int) -> Tensor:
     """Lengths as a CPU tensor, where loops can read them without waiting for a GPU."""
     if batch < 1 or longest < 1:
@@ -101,7 +105,7 @@ def require_memory(numbers: float, like: Tensor, lengths: Tensor) -> None:
     limit = float(os.environ.get("PCFG_MAX_CHART_GB", DEFAULT_MAX_CHART_GB))
     needed = numbers * like.element_size() / 1e9
     if needed > limit and like.device.type == "cpu":
-        raise InputError(
+        raise ChartTooLarge(
             f"a chart for {len(lengths)} sentence(s) of up to {int(lengths.max())} words needs about "
             f"{needed:.3g} GB, over the limit of {limit:g}; use smaller batches or shorter sentences, "
             "or raise the environment variable PCFG_MAX_CHART_GB"

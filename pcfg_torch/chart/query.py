@@ -7,6 +7,9 @@ from typing import Any, Generic, ParamSpec, TypeVar
 
 import torch
 
+from pcfg_torch.kernels.adjoint import Weights
+from pcfg_torch.kernels.backend import full_precision
+
 Arguments = ParamSpec("Arguments")
 Result = TypeVar("Result")
 
@@ -15,7 +18,7 @@ def query(method: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
     """Run eagerly with autocast off: a chart's loops depend on the data, and its sums need every digit."""
 
     def exact(*args: Arguments.args, **kwargs: Arguments.kwargs) -> Result:
-        with torch.autocast("cpu", enabled=False), torch.autocast("cuda", enabled=False):
+        with full_precision():
             return method(*args, **kwargs)
 
     @wraps(method)
@@ -24,6 +27,10 @@ def query(method: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
         return (torch.compiler.disable(exact) if "torch._dynamo" in sys.modules else exact)(*args, **kwargs)
 
     return run
+
+
+def wants_gradients(weights: Weights) -> bool:
+    return torch.is_grad_enabled() and any(weight.requires_grad for weight in weights.values())
 
 
 class lazy(Generic[Result]):

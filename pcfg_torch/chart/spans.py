@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from math import inf
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import torch
@@ -14,15 +14,14 @@ from pcfg_torch.chart import inputs
 from pcfg_torch.chart.base import BaseChart, Shapes
 from pcfg_torch.chart.forest import Derivation, Forest
 from pcfg_torch.chart.inputs import Brackets, Lengths
-from pcfg_torch.chart.query import lazy, query
+from pcfg_torch.chart.query import lazy, query, wants_gradients
 from pcfg_torch.chart.span_tree import SpanTree
 from pcfg_torch.chart.tree_scores import score_trees
 from pcfg_torch.kernels.adjoint import TunedPass, Weights
 from pcfg_torch.rules.base import Cells, Choices, Item, Rules
 from pcfg_torch.rules.free import FreeRules
+from pcfg_torch.rules.sparse import SparseRules
 from pcfg_torch.semirings import LOG, Semiring
-
-BACKENDS = ("auto", "reference", "tensor", "triton", "tensor+graphs", "triton+graphs")
 
 
 class _Tables(NamedTuple):
@@ -76,8 +75,6 @@ class Chart(BaseChart[SpanTree]):
         )
 
     def _set_up(self, rules: Rules, weights: Weights, lengths: Tensor, backend: str) -> None:
-        if backend not in BACKENDS:
-            raise ValueError(f"backend must be one of {', '.join(BACKENDS)}; got {backend!r}")
         shared = [name for name, weight in rules.weights.items() if weight.dim() == rules.AXES[name]]
         for name, weight in rules.weights.items():
             if name not in shared and len(weight) != len(lengths):
@@ -103,9 +100,9 @@ class Chart(BaseChart[SpanTree]):
     def _fill(self, semiring: Semiring, weights: Weights, lengths: Tensor) -> tuple[Tensor, _Tables]:
         rules, longest = self._rules(weights), int(lengths.max())
         emissions, root = self._emissions(weights)[:, :longest], self._root(weights)
-        kept = longest if torch.is_grad_enabled() and any(w.requires_grad for w in weights.values()) else 4
+        kept = longest if wants_gradients(weights) else 4
         inputs.require_memory(len(lengths) * longest**2 * rules.num_nonterminals * kept, emissions, lengths)
-        step, tables, totals = rules.step(semiring), _Tables([], [], [], []), []
+        step, tables, totals = rules.step(semiring, self._backend), _Tables([], [], [], []), []
         for width in range(1, longest + 1):
             starts, symbols = longest - width + 1, rules.symbols_at(width)
             if width == 1:
@@ -194,7 +191,7 @@ class Chart(BaseChart[SpanTree]):
 
     def _tuned(self, weights: Weights, lengths: Tensor) -> TunedPass | None:
         self._require_memory(lengths)
-        return self._rules(weights).tuned(weights, lengths, self.backend)
+        return self._rules(weights).tuned(weights, lengths, self._backend)
 
     def _log_partition(self, weights: Weights, lengths: Tensor) -> Tensor:
         return super()._log_partition(
@@ -220,6 +217,10 @@ class Chart(BaseChart[SpanTree]):
     @lazy
     def inside(self) -> Float[Tensor, "batch start end S"]:
         """The log of the total weight of a symbol's subtrees over a span, the span's own score included."""
+        if isinstance(self.rules, SparseRules) and not wants_gradients(self.weights):
+            tuned: Any = self._run_tuned(self.weights, self.lengths)
+            if tuned is not None and not tuned.inexact.any():
+                return tuned.inside_values()
         table = self._square(self._fill(LOG, self.weights, self.lengths)[1].scored, self._longest)
         return table.masked_fill(
             ~inputs.span_mask(self.lengths, self._longest, table.device)[..., None], -inf
@@ -231,7 +232,7 @@ class Chart(BaseChart[SpanTree]):
         if self.backend != "reference":
             self._require_memory(self.lengths)
             weights = {name: weight.detach() for name, weight in self.weights.items()}
-            found = self._rules(weights).best_nodes(weights, self.lengths, self.backend)
+            found = self._rules(weights).best_nodes(weights, self.lengths, self._backend)
             if found is not None:
                 return [SpanTree.from_preorder(nodes.tolist()) if len(nodes) else None for nodes in found]
         return super().viterbi()

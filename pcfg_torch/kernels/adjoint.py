@@ -6,6 +6,8 @@ from typing import Any, Protocol
 import torch
 from torch import Tensor
 
+from pcfg_torch.kernels.backend import full_precision
+
 Weights = dict[str, Tensor]
 
 
@@ -50,14 +52,14 @@ class _Outside(torch.autograd.Function):
         ctx.save_for_backward(*inputs)
         ctx.set_materialize_grads(False)
         seed = inputs[0].masked_fill(tuned.log_partition == -torch.inf, 0)
-        with torch.autocast(seed.device.type, enabled=False):
+        with full_precision():
             gradients = tuned.gradients(seed, wanted)
         return tuple(gradients[name] for name in wanted)
 
     @staticmethod
     def backward(ctx: Any, *cotangents: Tensor | None) -> tuple[Tensor | None, ...]:
         differentiable, saved = torch.is_grad_enabled(), ctx.saved_tensors
-        with torch.enable_grad(), torch.autocast(saved[0].device.type, enabled=False):
+        with torch.enable_grad(), full_precision():
             # Views keep the derivatives partial when one input was computed from another.
             inputs = [x.view_as(x) if x.requires_grad else x.detach().requires_grad_() for x in saved]
             weights = dict(zip(ctx.names, inputs[1:], strict=True))

@@ -47,3 +47,10 @@ class RuleList:
         """The distinct pairs of children [P, 2], sorted, and each rule's place among them [R]."""
         keys, pair_of_rule = np.unique(self._keys(self.rows[:, 1:]), return_inverse=True)
         return np.stack(np.divmod(keys, self.symbols), 1), pair_of_rule
+
+    @cached_property
+    def by_children(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Positions sorted by pair of children [R], where each pair's start [P + 1], and their parents [R]."""
+        pairs, pair_of_rule = self.child_pairs
+        order = pair_of_rule.argsort(kind="stable")
+        return order, pair_of_rule[order].searchsorted(np.arange(len(pairs) + 1)), self.rows[order, 0]

@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 from pcfg_torch.kernels.adjoint import TunedPass, Weights
+from pcfg_torch.kernels.backend import Backend
 from pcfg_torch.semirings import Semiring
 
 
@@ -108,16 +109,16 @@ class Rules(ABC):
         """The same grammar in a form where a tree's score is a sum of weights."""
         return self
 
-    def tuned(self, weights: Weights, lengths: Tensor, backend: str) -> TunedPass | None:
+    def tuned(self, weights: Weights, lengths: Tensor, backend: Backend) -> TunedPass | None:
         """The tuned inside pass. `weights` has the chart's weights too."""
         return None
 
-    def best_nodes(self, weights: Weights, lengths: Tensor, backend: str) -> list[np.ndarray] | None:
+    def best_nodes(self, weights: Weights, lengths: Tensor, backend: Backend) -> list[np.ndarray] | None:
         """Tuned Viterbi: each tree in preorder, as rows (label, start, end, number of children)."""
         return None
 
     @abstractmethod
-    def step(self, semiring: Semiring) -> Step:
+    def step(self, semiring: Semiring, backend: Backend) -> Step:
         """The reference recurrence."""
 
     @abstractmethod

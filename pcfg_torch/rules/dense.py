@@ -7,8 +7,13 @@ from jaxtyping import Float
 from torch import Tensor
 
 from pcfg_torch.kernels.adjoint import TunedPass, Weights
+from pcfg_torch.kernels.backend import Backend
+from pcfg_torch.kernels.dense_widths import dense_pass
 from pcfg_torch.rules.base import Cells, Choices, Item, Rules, Step, leaf
 from pcfg_torch.semirings import Semiring
+
+#: The CPU kernel keeps a copy of the rules for each thread; larger grammars go through whole-batch GEMMs.
+_MOST_RULES_IN_CACHE = 2**23
 
 
 class DenseRules(Rules):
@@ -30,7 +35,7 @@ class DenseRules(Rules):
         self._require("binary", "[N, S, S]", (nonterminals, symbols, symbols))
         self._set_sizes(nonterminals, symbols)
 
-    def step(self, semiring: Semiring) -> Step:
+    def step(self, semiring: Semiring, backend: Backend) -> Step:
         return _DenseStep(semiring, self)
 
     def choices(self, cells: Cells, item: Item) -> Choices:
@@ -50,8 +55,12 @@ class DenseRules(Rules):
     def score_binary(self, rows: Tensor, parent: Tensor, left: Tensor, right: Tensor) -> Tensor:
         return self.pick("binary", rows, parent, left, right)
 
-    def tuned(self, weights: Weights, lengths: Tensor, backend: str) -> TunedPass | None:
-        return None
+    def tuned(self, weights: Weights, lengths: Tensor, backend: Backend) -> TunedPass | None:
+        if not backend.uses_numba(self.root) or self.binary.shape[-3:].numel() > _MOST_RULES_IN_CACHE:
+            return dense_pass(weights, lengths, backend)
+        from pcfg_torch.kernels.dense_cpu import DenseCpuPass
+
+        return DenseCpuPass(weights, lengths, backend)
 
 
 class _DenseStep(Step):

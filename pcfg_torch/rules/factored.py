@@ -8,6 +8,8 @@ from jaxtyping import Float
 from torch import Tensor
 
 from pcfg_torch.kernels.adjoint import TunedPass, Weights
+from pcfg_torch.kernels.backend import Backend
+from pcfg_torch.kernels.factored_widths import factored_pass
 from pcfg_torch.rules.base import Cells, Choices, Item, Rules, Step, leaf
 from pcfg_torch.rules.dense import DenseRules
 from pcfg_torch.semirings import LOG, Semiring
@@ -29,7 +31,7 @@ class _FactoredRules(Rules):
     def _column(self, cells: Cells, side: str, rank: int) -> np.ndarray:
         """The weights [S] of the children of a rank."""
 
-    def step(self, semiring: Semiring) -> Step:
+    def step(self, semiring: Semiring, backend: Backend) -> Step:
         return _FactoredStep(semiring, self)
 
     def choices(self, cells: Cells, item: Item) -> Choices:
@@ -52,8 +54,10 @@ class _FactoredRules(Rules):
 
         return scores.ravel(), children
 
-    def tuned(self, weights: Weights, lengths: Tensor, backend: str) -> TunedPass | None:
-        return None
+    def tuned(self, weights: Weights, lengths: Tensor, backend: Backend) -> TunedPass | None:
+        if "label_scores" in weights:  # rank space has no labels
+            return None
+        return factored_pass(weights, lengths, backend, self.num_nonterminals)
 
 
 class LowRankRules(_FactoredRules):

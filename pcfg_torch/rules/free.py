@@ -5,6 +5,7 @@ import torch
 from torch import Tensor
 
 from pcfg_torch.kernels.adjoint import TunedPass, Weights
+from pcfg_torch.kernels.backend import Backend
 from pcfg_torch.rules.base import Cells, Choices, Item, Rules, Step, leaf
 from pcfg_torch.semirings import Semiring
 
@@ -25,7 +26,7 @@ class FreeRules(Rules):
     def symbols_at(self, width: int) -> slice:
         return slice(0, self.num_symbols)
 
-    def step(self, semiring: Semiring) -> Step:
+    def step(self, semiring: Semiring, backend: Backend) -> Step:
         return _FreeStep(semiring, self.num_symbols)
 
     def choices(self, cells: Cells, item: Item) -> Choices:
@@ -43,11 +44,17 @@ class FreeRules(Rules):
     def score_binary(self, rows: Tensor, parent: Tensor, left: Tensor, right: Tensor) -> Tensor:
         return self.root.new_zeros(rows.shape)
 
-    def tuned(self, weights: Weights, lengths: Tensor, backend: str) -> TunedPass | None:
-        return None
+    def tuned(self, weights: Weights, lengths: Tensor, backend: Backend) -> TunedPass | None:
+        if not backend.uses_numba(self.root):
+            return None
+        from pcfg_torch.kernels.spans_cpu import SpansCpuPass
 
-    def best_nodes(self, weights: Weights, lengths: Tensor, backend: str) -> list[np.ndarray] | None:
-        return None
+        return SpansCpuPass(weights, lengths)
+
+    def best_nodes(self, weights: Weights, lengths: Tensor, backend: Backend) -> list[np.ndarray] | None:
+        from pcfg_torch.kernels.spans_cpu import best_nodes
+
+        return best_nodes({name: weight.cpu() for name, weight in weights.items()}, lengths)
 
 
 class _FreeStep(Step):

@@ -1,6 +1,6 @@
 """Rules as lists: treebank grammars and grammar files, with thousands of symbols and unary rules."""
 
-from functools import cached_property
+from functools import cached_property, partial
 from math import inf
 
 import numpy as np
@@ -9,10 +9,11 @@ from jaxtyping import Float, Int
 from torch import Tensor
 
 from pcfg_torch.kernels.adjoint import TunedPass, Weights
+from pcfg_torch.kernels.backend import Backend
 from pcfg_torch.kernels.rule_list import RuleList
 from pcfg_torch.rules.base import Cells, Choices, Item, Rules, Step
 from pcfg_torch.rules.closure import UnaryClosure
-from pcfg_torch.semirings import Semiring
+from pcfg_torch.semirings import LOG, MAX, Semiring
 
 
 class SparseRules(Rules):
@@ -72,8 +73,9 @@ class SparseRules(Rules):
             and np.array_equal(self._index.unary.rows, other._index.unary.rows)
         )
 
-    def step(self, semiring: Semiring) -> Step:
-        return _SparseStep(semiring, self, self._index)
+    def step(self, semiring: Semiring, backend: Backend) -> Step:
+        fused = backend.path == "triton" and semiring is MAX and not torch.is_grad_enabled()
+        return (_TritonMaxStep if fused else _SparseStep)(semiring, self, self._index)
 
     def choices(self, cells: Cells, item: Item) -> Choices:
         start, end, symbol, _ = item
@@ -112,11 +114,22 @@ class SparseRules(Rules):
         weights = torch.nn.functional.pad(self.batched(name), (0, 1), value=-inf)  # unlisted rules are at -1
         return weights[rows % len(weights), positions]
 
-    def tuned(self, weights: Weights, lengths: Tensor, backend: str) -> TunedPass | None:
-        return None
+    def tuned(self, weights: Weights, lengths: Tensor, backend: Backend) -> TunedPass | None:
+        if not backend.uses_numba(self.root):
+            return None
+        from pcfg_torch.kernels.sparse_cpu import SparseCpuPass
 
-    def best_nodes(self, weights: Weights, lengths: Tensor, backend: str) -> list[np.ndarray] | None:
-        return None
+        closure = self._index.closure
+        return SparseCpuPass(self._index.binary, closure.pairs, partial(closure.weigh, LOG), weights, lengths)
+
+    def best_nodes(self, weights: Weights, lengths: Tensor, backend: Backend) -> list[np.ndarray] | None:
+        if not backend.uses_numba(self.root):
+            return None
+        from pcfg_torch.kernels.sparse_viterbi import best_nodes
+
+        index = self._index
+        chains = index.closure.weigh(MAX, self.batched("unary"))
+        return best_nodes((index.binary, index.unary), index.closure.pairs, chains, weights, lengths)
 
 
 class _Index:
@@ -157,3 +170,16 @@ class _SparseStep(Step):
     def _close(self, cell: Tensor) -> Tensor:
         by_chain = self.semiring.times(cell[..., self.bottom], self.chains)
         return self.semiring.plus(cell, self.semiring.scatter(by_chain, self.top, self.size))
+
+
+class _TritonMaxStep(_SparseStep):
+    def __init__(self, semiring: Semiring, rules: SparseRules, index: _Index) -> None:
+        super().__init__(semiring, rules, index)
+        self.rules = torch.as_tensor(index.binary.rows, device=rules.root.device)
+
+    def combine(self, lefts: list[Tensor], rights: list[Tensor]) -> Tensor:
+        from pcfg_torch.kernels.sparse_triton import best_rules
+
+        return self._close(
+            best_rules(torch.stack(lefts, -2), torch.stack(rights, -2), self.rules, self.binary[:, 0])
+        )

@@ -1,0 +1,65 @@
+"""The `backend` argument of a chart: which tuned path runs, and how exact its matrix products are."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+_PATHS = ("auto", "reference", "tensor", "triton")
+_PRODUCTS = ("tf32", "bfloat16")
+
+
+class Backend(NamedTuple):
+    path: str = "auto"
+    graphs: bool = False
+    products: str = "full"
+
+    @classmethod
+    def parse(cls, text: str) -> "Backend":
+        """A path, then any options: "triton+graphs+tf32"."""
+        path, *options = text.split("+")
+        if (
+            path not in _PATHS
+            or (options and path not in _PATHS[2:])
+            or set(options) - {"graphs", *_PRODUCTS}
+        ):
+            raise ValueError(
+                f"backend must be one of {', '.join(_PATHS)}, the last two with any of +graphs, +tf32 and "
+                f"+bfloat16; got {text!r}"
+            )
+        return cls(path, "graphs" in options, next((o for o in options if o in _PRODUCTS), "full"))
+
+    def uses_numba(self, like: Tensor) -> bool:
+        return self.path == "auto" and like.device.type == "cpu"
+
+    def epsilon(self, dtype: torch.dtype) -> float:
+        return {"tf32": 2.0**-10, "bfloat16": 2.0**-7}.get(self.products, torch.finfo(dtype).eps)
+
+    def matmul(self, a: Tensor, b: Tensor) -> Tensor:
+        """[B, m, k] x [1 or B, k, n]"""
+        b = b[0] if len(b) == 1 else b  # one GEMM for the whole batch
+        if self.products == "bfloat16":
+            return (a.bfloat16() @ b.bfloat16()).to(a.dtype)
+        if self.products == "tf32":
+            with _cuda_products("tf32"):
+                return a @ b
+        return a @ b
+
+
+@contextmanager
+def _cuda_products(precision: str) -> Iterator[None]:
+    settings = torch.backends.cuda.matmul
+    before, settings.fp32_precision = settings.fp32_precision, precision
+    try:
+        yield
+    finally:
+        settings.fp32_precision = before
+
+
+@contextmanager
+def full_precision() -> Iterator[None]:
+    """Whatever the surrounding network uses: no autocast, and no TF32."""
+    with torch.autocast("cpu", enabled=False), torch.autocast("cuda", enabled=False), _cuda_products("ieee"):
+        yield

@@ -1,0 +1,121 @@
+"""What all Numba kernels share: compiler options, threads, and the floating-point mode."""
+
+import ctypes
+import math
+import platform
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from itertools import accumulate
+from typing import Any, TypeVar
+
+import numba
+import numpy as np
+import torch
+from llvmlite import ir
+from numba.core import cgutils, types
+from numba.extending import intrinsic
+from torch import Tensor
+
+# No fastmath: it would let the compiler assume that there is no -inf.
+kernel = numba.njit(cache=True, nogil=True, error_model="numpy")
+
+Task = TypeVar("Task")
+Result = TypeVar("Result")
+
+_X86 = platform.machine().lower() in ("x86_64", "amd64")
+_NO_DENORMALS = 0x9FC0  # MXCSR: the default mode, with "flush to zero" and "denormals are zero"
+_MOST_IDLE_BYTES = 2**27  # for each thread
+_idle_memory: list[np.ndarray] = []
+_Callback = ctypes.CFUNCTYPE(None, ctypes.c_void_p)
+_openmp = ctypes.CDLL(torch._C.__file__)  # finds the runtime that torch was linked with
+
+
+def array(tensor: Tensor) -> np.ndarray:
+    return tensor.contiguous().numpy()
+
+
+@contextmanager
+def workspace(dtype: np.dtype, **shapes: tuple[int, ...]) -> Iterator[dict[str, np.ndarray]]:
+    """Aligned, uninitialized arrays in memory that is used again: first touches cost more than a small kernel."""
+    sizes = [-(-math.prod(shape) * dtype.itemsize // 64) * 64 for shape in shapes.values()]
+    try:
+        memory = _idle_memory.pop()
+    except IndexError:
+        memory = np.empty(0, np.uint8)
+    if len(memory) < sum(sizes):
+        memory = torch.empty(sum(sizes), dtype=torch.uint8).numpy()
+    starts = accumulate(sizes, initial=0)
+    yield {name: np.ndarray(shape, dtype, memory, next(starts)) for name, shape in shapes.items()}
+    if len(memory) <= _MOST_IDLE_BYTES:
+        _idle_memory.append(memory)
+
+
+def deal(lengths: np.ndarray, wanted: np.ndarray | None = None) -> list[np.ndarray]:
+    """The numbers of the (wanted) sentences, shared out evenly among torch's threads."""
+    rows = np.arange(len(lengths)) if wanted is None else np.flatnonzero(wanted)
+    rows = rows[np.argsort(-lengths[rows], kind="stable")]
+    threads = max(1, min(torch.get_num_threads(), len(rows)))
+    turn = np.arange(len(rows)) % (2 * threads)
+    owner = np.minimum(turn, 2 * threads - 1 - turn)  # there and back again
+    return [rows[owner == thread] for thread in range(threads)]
+
+
+def in_parallel(work: Callable[[Task], Result], tasks: Sequence[Task]) -> list[Result]:
+    """Map a function that spends its time in kernels, on torch's own threads.
+
+    A second pool, such as Numba's, would share the cores with torch's threads as they spin after each operation.
+    """
+    if len(tasks) < 2:
+        return [work(task) for task in tasks]
+    if not hasattr(_openmp, "GOMP_parallel"):
+        with ThreadPoolExecutor(len(tasks)) as pool:
+            return list(pool.map(work, tasks))
+    results: dict[int, Result] = {}
+    errors: list[BaseException] = []
+
+    def run_share(_: Any) -> None:
+        try:
+            for i in range(_openmp.omp_get_thread_num(), len(tasks), _openmp.omp_get_num_threads()):
+                results[i] = work(tasks[i])
+        except BaseException as error:  # it cannot pass through C
+            errors.append(error)
+
+    _openmp.GOMP_parallel(_Callback(run_share), None, torch.get_num_threads(), 0)
+    if errors:
+        raise errors[0]
+    return [results[i] for i in range(len(tasks))]
+
+
+@contextmanager
+def without_denormals() -> Iterator[None]:
+    """On all of torch's threads: each denormal can cost an x86 core a hundred cycles."""
+    modes = in_parallel(set_float_mode, [_NO_DENORMALS] * torch.get_num_threads())
+    try:
+        yield
+    finally:
+        in_parallel(set_float_mode, modes)
+
+
+def _mxcsr(builder: ir.IRBuilder, name: str, slot: ir.Value) -> None:
+    signature = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t])
+    function = cgutils.get_or_insert_function(builder.module, signature, f"llvm.x86.sse.{name}")
+    builder.call(function, [builder.bitcast(slot, cgutils.voidptr_t)])
+
+
+@intrinsic
+def _swap_mode(typing: Any, mode: Any) -> Any:
+    def emit(context: Any, builder: ir.IRBuilder, signature: Any, args: Any) -> ir.Value:
+        old, new = (cgutils.alloca_once_value(builder, args[0]) for _ in range(2))
+        if _X86:
+            _mxcsr(builder, "stmxcsr", old)
+            _mxcsr(builder, "ldmxcsr", new)
+        return builder.load(old)
+
+    return types.int32(types.int32), emit
+
+
+@kernel
+def set_float_mode(mode: int) -> int:
+    """Set this thread's floating-point mode and return the old one."""
+    return _swap_mode(np.int32(mode))

@@ -1,0 +1,159 @@
+"""Sparse rules on a CPU: each thread takes whole sentences.
+
+Cells are scaled as in `scaled`, but most of their entries are true zeros, which that guard would have to fill in.
+This one works in float64 and vouches for a sentence when the least nonzero factors multiply without underflow.
+"""
+
+from collections.abc import Callable, Collection, Iterator
+from contextlib import contextmanager
+from math import inf
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from pcfg_torch.kernels import sparse_loops
+from pcfg_torch.kernels.adjoint import Weights
+from pcfg_torch.kernels.cpu import array, deal, in_parallel, without_denormals, workspace
+from pcfg_torch.kernels.rule_list import RuleList
+from pcfg_torch.kernels.scaled import reduced, scaled, with_batch
+from pcfg_torch.kernels.sparse_layout import Batch, Grammar, Layout
+from pcfg_torch.kernels.sparse_loops import Adjoints, Scratch, Tables
+
+_SAFE = 1e-280  # leaves room for sums, and for adjoints, which reach the reciprocal
+
+
+def _least(log_weights: Tensor, linear: Tensor) -> np.ndarray:
+    """By batch row, the smallest of the weights that should not be zero."""
+    return linear.masked_fill(log_weights == -inf, 1).flatten(1).numpy().min(1, initial=1)
+
+
+class SparseCpuPass:
+    """`close` takes unary log-weights [1 or B, U] to those of `chains` [1 or B, C], differentiably."""
+
+    def __init__(
+        self,
+        rules: RuleList,
+        chains: np.ndarray,
+        close: Callable[[Tensor], Tensor],
+        weights: Weights,
+        lengths: Tensor,
+    ) -> None:
+        self.rules, self.close, self.weights = rules, close, weights
+        logs = {name: with_batch(weights[name], 1).double() for name in ("binary", "root")}
+        logs |= {
+            "chains": close(with_batch(weights["unary"], 1).double()),
+            "words": weights["emissions"].double(),
+        }
+        self.linear = linear = {name: logs[name].exp() for name in ("binary", "chains")}
+        (linear["root"], root_peak), (linear["words"], word_peaks) = (
+            scaled(logs["root"], 1),
+            scaled(logs["words"], 1),
+        )
+        spans = weights.get("span_scores", torch.empty(0, 0, 0)).double()
+        if "label_scores" in weights:
+            logs["labels"] = weights["label_scores"].double()
+            linear["labels"], peaks = scaled(logs["labels"], 1)
+            spans = spans + peaks if spans.numel() else peaks
+        self.grammar = Grammar.of(
+            rules, chains, *(array(linear[name]) for name in ("binary", "chains", "root"))
+        )
+        labels = linear.get("labels", spans.new_empty(0, 0, 0, 0))
+        self.batch = Batch(*map(array, (linear["words"], spans, labels, lengths)))
+
+        self.tables: dict[int, Tables] = {}
+        self.totals, self.scales, self.least = np.empty((3, len(lengths)))
+        with without_denormals():
+            in_parallel(self._inside, deal(self.batch.lengths))
+        padding = torch.arange(word_peaks.shape[1]) >= lengths[:, None]
+        self.word_peaks = word_peaks.masked_fill(padding, 0)
+        offset = self.word_peaks.sum(1) + root_peak
+        values = torch.from_numpy(self.totals).log() + torch.from_numpy(self.scales) + offset
+        self.log_partition = values.to(weights["root"].dtype)
+
+        least = {name: _least(logs[name], linear[name]) for name in logs}
+        rest = least["chains"] * least.get("labels", 1)
+        most = [linear[name].numpy().max(1, initial=1) for name in ("binary", "chains")]
+        faintest = np.minimum(self.least * np.minimum(least["binary"], least["root"]), least["words"]) * rest
+        self.inexact = torch.from_numpy(~(faintest / most[0] / most[1] > _SAFE))
+
+    @contextmanager
+    def _scratch(self, layout: Layout, outside: bool) -> Iterator[Scratch]:
+        level, shares = (self.rules.symbols * layout.strides[1],), (len(layout.strides), layout.strides[1])
+        shapes = {"direct": level, "shares": shares, "d_direct": level, "d_chart": (layout.size * outside,)}
+        with workspace(np.dtype(np.float64), **shapes) as arrays:
+            yield Scratch(**arrays)
+
+    def _inside(self, rows: np.ndarray) -> None:
+        for row in rows:
+            length, root = self.batch.lengths[row], self.grammar.root[row % len(self.grammar.root)]
+            layout = Layout.of(length, len(root), root.itemsize)
+            chart = torch.empty(layout.size, dtype=torch.float64).numpy()  # torch aligns its memory
+            self.tables[row] = tables = Tables(chart, *np.empty((2, length + 1, layout.strides[1])), layout)
+            with self._scratch(layout, outside=False) as scratch:
+                self.least[row] = sparse_loops.inside(self.grammar, self.batch, row, tables, scratch)
+            whole = chart[layout.offsets[length] : layout.offsets[length + 1] : layout.strides[length]]
+            self.totals[row], self.scales[row] = (whole * root).sum(), tables.scales[length, 0]
+
+    def inside_values(self) -> Tensor:
+        """The cells as logs, [B, n + 1, n + 1, S]."""
+        posts, symbols = self.batch.words.shape[1] + 1, self.rules.symbols
+        values = self.weights["root"].new_full((len(self.tables), posts, posts, symbols), -inf)
+        peaks = self.word_peaks.numpy()
+        for row, tables in self.tables.items():
+            sparse_loops.write_logs(tables, peaks[row, : self.batch.lengths[row]], values[row].numpy())
+        return values
+
+    def gradients(self, seed: Tensor, names: Collection[str]) -> Weights:
+        grammar, batch, seeds, count = self.grammar, self.batch, array(seed.double()), len(seed)
+        shares = deal(batch.lengths, seeds != 0)
+        own_rules = self.weights["binary"].dim() > 1
+        binary = np.zeros((count if own_rules else len(shares), len(grammar.parents) * ("binary" in names)))
+        chains, root = (
+            np.zeros((count, len(grammar.chains) * ("unary" in names))),
+            np.zeros((count, self.rules.symbols)),
+        )
+        words, nodes = (
+            np.zeros_like(batch.words),
+            np.zeros((count, *batch.spans.shape[1:], max(1, batch.labels.shape[3]))),
+        )
+
+        def run(thread: int) -> None:
+            for row in shares[thread]:
+                out = Adjoints(
+                    binary[row if own_rules else thread], chains[row], root[row], words[row], nodes[row]
+                )
+                with self._scratch(self.tables[row].layout, outside=True) as scratch:
+                    sparse_loops.outside(
+                        grammar, batch, row, self.tables[row], scratch, seeds[row] / self.totals[row], out
+                    )
+
+        with without_denormals():
+            in_parallel(run, range(len(shares)))
+        counts = {
+            "emissions": words,
+            "root": root * grammar.root,
+            "span_scores": nodes.sum(-1),
+            "label_scores": nodes,
+        }
+        if "binary" in names:
+            counts["binary"] = np.empty_like(binary)
+            counts["binary"][:, self.rules.by_children[0]] = _times(binary, grammar.binary)
+        if "unary" in names:
+            counts["unary"] = self._through_closure(_times(chains, grammar.chain_weights))
+        return {
+            name: reduced(torch.from_numpy(counts[name]), self.weights[name]).to(seed.dtype) for name in names
+        }
+
+    def _through_closure(self, chain_counts: np.ndarray) -> np.ndarray:
+        with torch.inference_mode(False), torch.enable_grad():
+            unary = with_batch(self.weights["unary"], 1).double().clone().requires_grad_()
+            chains = self.close(unary)
+            return torch.autograd.grad(
+                chains, unary, torch.from_numpy(chain_counts).sum_to_size(chains.shape)
+            )[0].numpy()
+
+
+def _times(adjoints: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    """An overflowed weight has a zero adjoint, since its sentences were redone elsewhere."""
+    return adjoints * np.minimum(weights, np.finfo(np.float64).max)
