@@ -153,7 +153,7 @@ class PCFG(Model):
             return batch
         if self.settings.constraints == "labels":
             labels = GoldLabels(self.names, len(self.binary.logits))
-            trees = [each.tree and labels.encode(each.tree) for each in sentences]
+            trees = [labels.encode(each.tree) if each.tree else None for each in sentences]
             return ConstrainedBatch(batch.tokens, batch.lengths, sentences, trees=trees)
         brackets = [[span[1:] for span in each.tree.spans()] if each.tree else [] for each in sentences]
         return ConstrainedBatch(batch.tokens, batch.lengths, sentences, brackets=brackets)
@@ -186,7 +186,7 @@ class PCFG(Model):
             tree = found and found.to_tree(each.words, self.names)
             if tree and self.settings.constraints == "labels":
                 tree = GoldLabels.unbinarize(tree)
-            parses.append(tree and Sentence(each.words, each.tags, tree))
+            parses.append(Sentence(each.words, each.tags, tree) if tree else None)
         return parses
 
     def symbols(self) -> Sequence[str]:

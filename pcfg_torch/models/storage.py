@@ -1,6 +1,7 @@
 """Saving and loading models."""
 
 import json
+import logging
 import os
 from collections.abc import Iterator, Mapping
 from pathlib import Path
@@ -13,6 +14,8 @@ from pcfg_torch.errors import InputError
 from pcfg_torch.models.base import Model
 from pcfg_torch.models.kinds import KINDS, find_model_class, kind_of
 from pcfg_torch.models.tensor_files import read_tensor_file, write_tensor_file
+
+_log = logging.getLogger(__name__)
 
 MODEL_FILE, CHECKPOINT_FILE = "model.safetensors", "checkpoint.safetensors"
 
@@ -38,10 +41,12 @@ def load(
     """
     target, file = find_device(device), Path(path).expanduser()
     if file.is_dir():
+        unfinished = (file / CHECKPOINT_FILE).exists()
         if not (file / MODEL_FILE).exists():
-            unfinished = (file / CHECKPOINT_FILE).exists()
             remedy = "its run is unfinished; go on with --resume" if unfinished else "is it a run folder?"
             raise InputError(f"this folder has no {MODEL_FILE}: {remedy}", file)
+        if unfinished:
+            _log.warning("%s: this run is unfinished, so its model may be that of an earlier run", file)
         file /= MODEL_FILE
     if not file.exists():
         raise InputError("no such run folder, model or grammar file", file)

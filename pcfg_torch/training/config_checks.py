@@ -80,8 +80,8 @@ def _unknown(key: str, known: Sequence[str]) -> str:
     elsewhere = [each for each in known if each.rpartition(".")[2] == leaf]
     prefix = f"{section}." if section else ""
     guess = suggestion(leaf, siblings).replace("mean ", f"mean {prefix}")
-    if elsewhere and not guess:
-        guess = f" Did you mean {min(elsewhere, key=len)}?"
+    if misplaced := [each for each in elsewhere if each.startswith(prefix) or not guess]:
+        guess = f" Did you mean {min(misplaced, key=len)}?"
     return f"unknown key {key}." + (guess or f" The keys there are {', '.join(dict.fromkeys(siblings))}.")
 
 

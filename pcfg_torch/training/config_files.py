@@ -31,6 +31,8 @@ def load_config(source: ConfigLike, overrides: Overrides = ()) -> Config:
     else:
         file = find_config(Path(source))
         raw = {"output": f"runs/{file.stem}"} | _read(file, ())
+    if isinstance(overrides, str):
+        overrides = [overrides]
     pairs = overrides.items() if isinstance(overrides, Mapping) else map(_parse_override, overrides)
     # Kinds go first, because a change of kind drops the keys that the new kind lacks.
     for key, value in sorted(pairs, key=lambda pair: not pair[0].endswith(".kind")):
@@ -123,4 +125,4 @@ class _Loader(yaml.SafeLoader):
 _Loader.add_implicit_resolver(
     "tag:yaml.org,2002:float", re.compile(r"[-+]?(\d+\.?\d*|\.\d+)[eE][-+]?\d+$"), list("-+.0123456789")
 )
-_Loader.add_constructor("tag:yaml.org,2002:timestamp", _Loader.construct_yaml_str)
+_Loader.add_constructor("tag:yaml.org,2002:timestamp", lambda _, node: node.value)

@@ -101,7 +101,8 @@ class Trial:
         while self.stage_index < len(self.stages):
             if self.position is None:
                 self._prepare()
-                checkpoint(True)
+                if self.epochs_done:  # Until a step has worked, a mistaken config must leave no run behind.
+                    checkpoint(True)
                 continue
             while not self.position.stopped:
                 if until is not None and self.epochs_done >= until:
@@ -203,7 +204,7 @@ class Trial:
                 position.seconds += time.perf_counter() - started
                 if not learner.full_batch:
                     advance()
-                    checkpoint(False)
+                checkpoint(False)
         self._finish_epoch(position, learner, limit)
 
     def _decay(self, learner: Learner, fraction: float) -> None:

@@ -87,6 +87,7 @@ class Reporter:
         if self.folder is None:
             return
         try:
+            self.folder.mkdir(parents=True, exist_ok=True)
             with open(self.folder / HISTORY_FILE, "a", encoding="utf-8") as file:
                 file.write(to_json(row) + "\n")
         except OSError as error:

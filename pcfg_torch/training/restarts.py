@@ -35,7 +35,7 @@ class Restarts:
         self.summaries: list[dict[str, Any]] = []
         self.best: State | None = None
         self.trial: Trial | None = None
-        self._saved_at = time.monotonic()
+        self._saved_at = -math.inf
 
     def run(self, state: State | None = None) -> Trial:
         """The finished trial of the best start."""

@@ -67,7 +67,7 @@ def train(
         raise InputError("this config has a grid or several seeds; run it with sweep")
     with distributed.process_group(config.device) as device:
         path = Path(expand(config.output)).expanduser() if config.output else None
-        folder = path and RunFolder(path, config.resolved(), overwrite, resume)
+        folder = RunFolder(path, config.resolved(), overwrite, resume) if path else None
         finished = folder and folder.finished()
         distributed.add_up([0])  # Every process has looked at the folder before the first writes to it.
         if path and finished:

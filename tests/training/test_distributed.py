@@ -1,0 +1,53 @@
+import os
+import socket
+import subprocess
+import sys
+
+import pytest
+import torch
+
+from pcfg_torch.training import load
+from tests.training.toys import same_weights
+from tests.training.two_processes import CASES, run
+
+pytestmark = pytest.mark.xdist_group("torchrun")
+
+
+@pytest.fixture(scope="module")
+def folder(tmp_path_factory, pytestconfig):
+    folder = tmp_path_factory.mktemp("torchrun")
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        port = probe.getsockname()[1]
+    launcher = ["-m", "torch.distributed.run", "--nproc-per-node=2", "--master-addr=127.0.0.1"]
+    command = [
+        sys.executable,
+        *launcher,
+        f"--master-port={port}",
+        "-m",
+        "tests.training.two_processes",
+        folder,
+    ]
+    loopback = {"GLOO_SOCKET_IFNAME": "lo0" if sys.platform == "darwin" else "lo"}
+    subprocess.run(command, cwd=pytestconfig.rootpath, env=os.environ | loopback, check=True, timeout=900)
+    return folder
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_two_processes_equal_one(folder, name):
+    alone, first, second = run(name), load(folder / f"{name}-0"), load(folder / f"{name}-1")
+    assert same_weights(first, second)
+    torch.testing.assert_close(first.state_dict(), alone.model.state_dict(), rtol=1e-8, atol=1e-8)
+    assert float((folder / f"{name}-1" / "dev").read_text()) == pytest.approx(
+        alone.metrics["train"]["dev_loss"]
+    )
+
+
+def test_a_signal_to_one_process_stops_both_and_they_resume(folder):
+    assert (folder / "interrupted-0").exists() and (folder / "interrupted-1").exists()
+    assert same_weights(load(folder / "resumed"), load(folder / "adam-0"))
+
+
+def test_a_bad_sentence_in_one_process_stops_both(folder):
+    messages = sorted((folder / f"error-{rank}").read_text() for rank in (0, 1))
+    assert '"lonely"' in messages[0] and "another process" in messages[1]

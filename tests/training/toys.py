@@ -1,0 +1,100 @@
+"""A synthetic treebank, and a model as a user would write one. Subprocesses import these too."""
+
+import os
+import random
+import signal
+
+import torch
+from torch import nn
+
+import pcfg_torch as pt
+from pcfg_torch.models import Model, Settings, Stage
+
+
+def treebank(count=24, seed=0):
+    draw = random.Random(seed)
+
+    def noun_phrase():
+        adjectives = "(A big) " * draw.randrange(3)
+        return f"(NP (D {draw.choice(['the', 'a'])}) {adjectives}(N {draw.choice(['dog', 'cat', 'owl'])}))"
+
+    def sentence():
+        rest = noun_phrase() if draw.random() < 0.6 else "(R away)"
+        return f"(TOP (S {noun_phrase()} (VP (V {draw.choice(['saw', 'led'])}) {rest})))"
+
+    return [pt.Sentence.from_tree(pt.Tree.parse(sentence())) for _ in range(count)]
+
+
+class Toy(Model):
+    """Dropout makes it draw random numbers, and `grow` gives it a stage that changes its shape."""
+
+    losses = 0  # Training losses computed so far, in this process.
+    trap = None  # (number of a loss, what to do just before it)
+
+    class Settings(Settings):
+        dropout: float = 0.0
+        grow: bool = False
+
+    def __init__(self, settings, vocabulary, width=2):
+        super().__init__(settings, vocabulary)
+        self.binary, self.root = nn.Parameter(torch.randn(2, 25)), nn.Parameter(torch.randn(2))
+        self.tags = nn.Parameter(torch.randn(3, width))
+        self.words = nn.Parameter(torch.randn(width, len(vocabulary)))
+
+    @classmethod
+    def restore(cls, settings, description, tensors):
+        return cls(settings, pt.Vocabulary(description["tokens"]), len(tensors["words"]))
+
+    def stages(self):
+        def widen(data):
+            self.tags = nn.Parameter(torch.cat([self.tags, torch.randn_like(self.tags) / 10], 1))
+            self.words = nn.Parameter(torch.cat([self.words, torch.randn_like(self.words)]))
+
+        return [Stage("narrow", epochs=1), Stage("wide", prepare=widen)] if self.settings.grow else [Stage()]
+
+    def forward(self, batch):
+        assert all(each.tree is None and each.tags is None for each in batch.sentences)
+        if self.training:
+            Toy.losses += 1
+            if Toy.trap and Toy.trap[0] == Toy.losses:
+                Toy.trap[1](self)
+        tags = nn.functional.dropout(self.tags, self.settings.dropout, self.training)
+        rules = pt.DenseRules(self.binary.log_softmax(1).view(2, 5, 5), self.root.log_softmax(0))
+        return pt.Chart(rules, (tags @ self.words).log_softmax(1).T[batch.tokens], batch.lengths)
+
+
+def send(number):
+    return lambda _: os.kill(os.getpid(), number)
+
+
+def killed_at(loss):
+    Toy.losses, Toy.trap = 0, (loss, send(signal.SIGKILL))
+
+
+TOY = f"{Toy.__module__}:Toy"
+SMALL_PCFG = {"kind": "pcfg", "nonterminals": 2, "preterminals": 3}
+# Everything at once that a checkpoint must carry.
+EVERYTHING = {
+    "model": {"kind": TOY, "dropout": 0.2, "grow": True},
+    "optimizer": {"kind": "adam", "lr": 0.05},
+    "training": {
+        "epochs": 3,
+        "batch_size": 8,
+        "clip": 1.0,
+        "lr_decay": "linear",
+        "patience": 2,
+        "curriculum": {"start": 6, "step": 2},
+        "restarts": 2,
+        "trial_epochs": 2,
+        "checkpoint_seconds": 0,
+    },
+}
+
+
+def splits():
+    return {"train": treebank(), "dev": treebank(6, seed=1)}
+
+
+def same_weights(first, second):
+    a, b = first.state_dict(), second.state_dict()
+    return a.keys() == b.keys() and all(torch.equal(a[name], b[name]) for name in a)
