@@ -105,6 +105,8 @@ def clean_annotation(sentence: Sentence, cleaning: Cleaning) -> Sentence:
             sentence, [i for i, tag in enumerate(sentence.tags) if tag not in cleaning.empty_labels]
         )
 
+    if not (cleaning.empty_labels or cleaning.empty_words or cleaning.remove_function_tags):
+        return sentence  # as written, so that the top node and its ID can be written back
     pattern = cleaning.empty_words
     if pattern == "auto":
         pattern = _STARRED if sentence.id and not sentence.tree.label else None

@@ -51,6 +51,13 @@ class Sentence:
     def __len__(self) -> int:
         return len(self.words)
 
+    def _repr_svg_(self) -> str | None:
+        from pcfg_torch.drawing import draw_arcs
+
+        if self.tree is not None:
+            return self.tree._repr_svg_()
+        return draw_arcs(self).svg() if self.heads else None
+
     def error(self, message: str) -> InputError:
         """An error that names this sentence's file and line."""
         return InputError(message, self.file, self.line)

@@ -191,6 +191,11 @@ class Tree:
     def __repr__(self) -> str:
         return f"Tree.parse({str(self)!r})"
 
+    def _repr_svg_(self) -> str:
+        from pcfg_torch.drawing import draw_tree
+
+        return draw_tree(self).svg()
+
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Tree) and self._flatten() == other._flatten()
 

@@ -1,5 +1,6 @@
 """Labelled brackets as Sekine and Collins's EVALB scores them, and its parameter files."""
 
+import logging
 import os
 import re
 from collections import Counter, defaultdict
@@ -15,6 +16,8 @@ from pcfg_torch.corpus.tree import TOP
 from pcfg_torch.errors import InputError
 from pcfg_torch.evaluation.scores import Pair, Scores, harmonic_mean, percent
 from pcfg_torch.spelling import suggestion
+
+_log = logging.getLogger(__name__)
 
 _NUMBERS = {"MAX_ERROR": "max_errors", "CUTOFF_LEN": "cutoff_length", "LABELED": "labelled", "DEBUG": None}
 _LABELS = {
@@ -60,6 +63,8 @@ class EvalbParameters:
             else:
                 hint = suggestion(key.upper(), [*_NUMBERS, *_LABELS, *_PAIRS])
                 raise InputError(f"{key[:40]!r} is not an EVALB parameter.{hint}", path, number)
+        if not settings:
+            raise InputError("holds no EVALB parameters", path)
         return cls(**settings)
 
     def same_label(self, first: str, second: str) -> bool:
@@ -107,6 +112,12 @@ def score_evalb(pairs: Iterable[Pair], parameters: EvalbParameters = COLLINS) ->
         raise InputError(
             f"{first_error}; no sentence can be scored. Check that the files belong together; "
             "for induced trees choose an unlabelled protocol, such as klein2004"
+        )
+    if first_error:
+        _log.warning(
+            "Sentences left out as their words differ from gold's: %d (the first: %s)",
+            totals["errors"],
+            first_error,
         )
     short_scores = {f"{key}_short": value for key, value in _summary(short).items()}
     return _summary(totals) | {"cutoff_length": parameters.cutoff_length} | short_scores

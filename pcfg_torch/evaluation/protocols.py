@@ -2,7 +2,6 @@
 
 import os
 from collections.abc import Collection, Iterable, Sequence
-from dataclasses import replace
 
 from pcfg_torch.corpus.cleaning import NUMBER, PUNCTUATION_TAGS, real_words, select
 from pcfg_torch.corpus.escapes import plain_brackets
@@ -128,8 +127,6 @@ def _align(
             raise predicted.error(
                 f"the word {word!r} stands where the gold sentence{_place(gold)} has {gold_word!r}"
             )
-    if predicted.tags is None and predicted.tree is not None:
-        predicted = replace(predicted, tags=predicted.tree.tags())
     return gold, predicted
 
 

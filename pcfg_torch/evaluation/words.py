@@ -31,7 +31,8 @@ def score_tags(pairs: Iterable[Pair]) -> Scores:
     for gold, predicted in pairs:
         sentences += 1
         words += len(gold)
-        joint.update(zip(gold.tags or (), predicted.tags or (), strict=False))
+        predicted_tags = predicted.tags or (predicted.tree.tags() if predicted.tree else ())
+        joint.update(zip(gold.tags or (), predicted_tags, strict=False))
     tags: Counter[str] = Counter()
     classes: Counter[str] = Counter()
     best: Counter[str] = Counter()

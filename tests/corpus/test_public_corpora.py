@@ -45,4 +45,4 @@ def test_other_corpora_read_whole(data_dir, folder, sentences):
     if folder == "craft/train":
         assert max(statistics.lengths) == 376
         assert "*" in statistics.word_counts
-        assert any(word.isspace() for word in statistics.word_counts)
+        assert any("\u200a" in word for word in statistics.word_counts)

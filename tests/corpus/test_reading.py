@@ -199,3 +199,10 @@ def test_statistics(save):
     assert (report["sentences"], report["words"], report["word_types"]) == (3, 5, 4)
     assert report["labels"] == {"TOP": 2, "S": 2, "NP": 2, "VP": 2, "X": 1}
     assert (report["tags"], report["lengths"]) == ({"N": 3, "V": 2}, {1: 1, 2: 2})
+
+
+def test_the_manual_example(tmp_path, monkeypatch, request):
+    page = (request.config.rootpath / "docs/formats.md").read_text("utf-8")
+    monkeypatch.chdir(tmp_path)
+    exec(page.split("```python")[1].split("```")[0], {})
+    assert gzip.decompress((tmp_path / "owls.txt.gz").read_bytes()) == b"old/JJ owls/NNS hoot/VBP\n"

@@ -46,10 +46,11 @@ def test_repeated_brackets_match_once_each():
 
 
 @pytest.mark.parametrize("failure", ["", "(())"])
-def test_failed_parses_and_other_words_are_counted(files, failure):
+def test_failed_parses_and_other_words_are_counted(files, caplog, failure):
     lines = [GOLD, failure, GOLD.replace("owl", "bat"), GOLD]
     scores = evaluate_files(*files(gold=f"{GOLD}\n" * 4, parsed="\n".join(lines)))
     assert [scores[f"{kind}_sentences"] for kind in ("valid", "skipped", "error")] == [2, 1, 1]
+    assert "parsed, line 3: the word 'bat' stands where gold has 'owl'" in caplog.text
     assert scores["f1"] == 100
 
 
@@ -93,12 +94,13 @@ def test_quote_labels_reconcile_a_possessive_with_a_quotation_mark():
         ("", "", "parsed: the corpus is empty"),
         (f"{GOLD}\n(S (N bat))", "MAX_ERROR 0", r"parsed, line 2: .* MAX_ERROR \(0\)"),
         (GOLD, "\nDELETE_LABLE X", "prm, line 2: .* Did you mean DELETE_LABEL?"),
+        (GOLD, "# nothing", "prm: holds no EVALB parameters"),
         (GOLD, "CUTOFF_LEN forty", "prm, line 1: CUTOFF_LEN takes a whole number"),
     ],
 )
 def test_messages(files, parsed, prm, message):
     with pytest.raises(InputError, match=message):
-        evaluate_files(*files(gold=f"{GOLD}\n" * 2, parsed=parsed, prm=prm))
+        evaluate_files(*files(gold=f"{GOLD}\n" * 2, parsed=parsed, prm=prm or "LABELED 1"))
 
 
 def test_unknown_protocol():
