@@ -2,10 +2,10 @@
 
 from collections.abc import Callable, Sequence
 from functools import cache
-from typing import Any, Literal, Self
+from typing import Any, ClassVar, Literal, Self
 
 import torch
-from jaxtyping import Float
+from jaxtyping import Float, Int
 from pydantic import NonNegativeFloat, PositiveInt
 from torch import Tensor, nn
 from torch.nn.functional import normalize, one_hot, pad
@@ -42,7 +42,11 @@ class NeuralGrammar(Model):
         ending_bias: NonNegativeFloat = 0.0
         right_bias: float = 0.0
 
-    decoders = ("mbr", "viterbi")
+        @property
+        def default_protocol(self) -> str:
+            return "kim2019"
+
+    decoders: ClassVar[tuple[str, ...]] = ("mbr", "viterbi")
     ending_scores: Tensor
 
     def __init__(self, settings: Any, vocabulary: Vocabulary, latent_size: int = 0) -> None:
@@ -62,7 +66,7 @@ class NeuralGrammar(Model):
         raise NotImplementedError
 
     def children_of(self, rules: Any, parent: int, top: int | None) -> tuple[Sequence[int], Tensor]:
-        """Symbols that include the children of the parent's `top` rules, and the log-probability of each pair."""
+        """Symbols that include the children of the parent's `top` rules, and each pair's log-probability."""
         raise NotImplementedError
 
     def draw_children(
@@ -77,12 +81,11 @@ class NeuralGrammar(Model):
     def lexicon(self, latent: Tensor | None = None) -> Float[Tensor, "*batch T V"]:
         return self.word_network(beside(self.preterminals, latent))
 
+    def emissions(self, tokens: Int[Tensor, "batch n"], latent: Any = None) -> Float[Tensor, "batch n T"]:
+        return self.lexicon().index_select(1, tokens.flatten()).T.unflatten(0, tokens.shape)
+
     def forward(self, batch: Batch, latent: Tensor | None = None) -> Chart:
-        lexicon = self.lexicon(latent)
-        if latent is None:
-            emissions = lexicon.index_select(1, batch.tokens.flatten()).T.unflatten(0, batch.tokens.shape)
-        else:
-            emissions = lexicon.gather(2, batch.tokens[:, None].expand(-1, lexicon.shape[1], -1)).mT
+        emissions = self.emissions(batch.tokens, latent)
         return Chart(self.rules(latent), emissions, batch.lengths, self._biases(batch))
 
     def _biases(self, batch: Batch) -> Float[Tensor, "batch n+1 n+1"] | None:

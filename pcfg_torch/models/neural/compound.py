@@ -4,7 +4,7 @@ import zlib
 from typing import Any
 
 import torch
-from jaxtyping import Float
+from jaxtyping import Float, Int
 from pydantic import PositiveInt
 from torch import Tensor, nn
 from torch.nn.utils.rnn import pack_padded_sequence, pad_packed_sequence
@@ -14,6 +14,8 @@ from pcfg_torch.corpus import Vocabulary
 from pcfg_torch.errors import InputError
 from pcfg_torch.models.base import Batch
 from pcfg_torch.models.neural.dense import NeuralPCFG
+
+_LEXICONS_AT_ONCE = 16  # Each is [T, V]; a batch of short sentences would hold hundreds.
 
 
 class Encoder(nn.Module):
@@ -37,19 +39,24 @@ class CompoundPCFG(NeuralPCFG):
     """A neural PCFG for each sentence, whose networks also read a vector z with a standard normal prior.
 
     The loss, and so the score and the perplexity, is the variational bound, estimated from one draw of z.
-    Parsing takes the posterior's mean, sampling draws z from the prior, and export writes the grammar at z = 0.
+    Parsing takes the posterior's mean, sampling draws z from the prior, and export sets z to 0.
     """
 
     class Settings(NeuralPCFG.Settings):
         latent_size: PositiveInt = 64
         encoder_width: PositiveInt = 512
 
-    batch_cells = 2_000  # Each sentence brings a whole grammar and lexicon.
+    batch_cells = 1_000  # Each sentence brings a whole grammar.
 
     def __init__(self, settings: Any, vocabulary: Vocabulary) -> None:
         super().__init__(settings, vocabulary, settings.latent_size)
         self.encoder = Encoder(len(vocabulary), settings.encoder_width, settings.latent_size)
         self.reset_parameters()
+
+    def emissions(self, tokens: Int[Tensor, "batch n"], latent: Any = None) -> Float[Tensor, "batch n T"]:
+        words = tokens[:, None].expand(-1, self.settings.preterminals, -1)
+        parts = zip(latent.split(_LEXICONS_AT_ONCE), words.split(_LEXICONS_AT_ONCE), strict=True)
+        return torch.cat([self.lexicon(vectors).gather(2, wanted) for vectors, wanted in parts]).mT
 
     def forward(self, batch: Batch, latent: Tensor | None = None) -> Chart:
         return super().forward(batch, self.encoder(batch)[0] if latent is None else latent)

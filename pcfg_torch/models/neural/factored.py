@@ -21,6 +21,8 @@ class LowRankPCFG(NeuralGrammar):
         preterminals: PositiveInt = 500
         rank: PositiveInt = 500
 
+    decoders = ("mbr",)  # The best tree does not factor over ranks.
+
     def __init__(self, settings: Any, vocabulary: Vocabulary) -> None:
         super().__init__(settings, vocabulary)
         width = settings.width

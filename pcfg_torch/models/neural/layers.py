@@ -35,7 +35,7 @@ class Scorer(nn.Module):
     def score_by_dot_product(
         self, vectors: Float[Tensor, "choices width"], bias: Float[Tensor, " choices"]
     ) -> None:
-        """Start close to softmax(vectors · input + bias), where inputs past the first `width` play no part."""
+        """Start close to softmax(vectors · input + bias), reading only the first `width` inputs."""
         nn.init.eye_(self.first.weight)
         nn.init.zeros_(self.first.bias)
         for parameter in self.blocks.parameters():

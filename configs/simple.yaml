@@ -1,0 +1,7 @@
+# The simple PCFG, whose children are independent given their parent, sized for two cores.
+extends: neural
+model:
+  kind: simple
+  nonterminals: 64
+  preterminals: 128
+output: runs/simple
