@@ -10,13 +10,13 @@ data:
   train: ${PCFG_DATA}/treebank/combined
   dev: null
   test: ${PCFG_DATA}/treebank/combined
-  cleaning: {remove_punctuation: true}
-  max_length: 10
+  cleaning: {remove_punctuation: true, max_length: 10}
 training:
   epochs: 40
   tolerance: 1.0e-5
 evaluation:
   protocol: klein2004
+  likelihood: false  # Every span emits its tags again, so a perplexity would mean nothing.
 output: runs/ccm
 seed: 0
 device: cpu

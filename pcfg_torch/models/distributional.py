@@ -88,7 +88,7 @@ def count_neighbours(
 
 
 def embed(neighbours: Float[Tensor, "2 items contexts"], rank: int) -> Float[Tensor, "items rank"]:
-    """Project on the leading singular vectors. Square roots keep the commonest neighbours from deciding all."""
+    """Project on the leading singular vectors. Square roots damp the commonest neighbours."""
     profiles = torch.cat(tuple(normalize(neighbours, p=1, dim=-1).sqrt()), dim=-1)
     weighted = profiles * neighbours[0].sum(-1, keepdim=True).log1p()
     # The right singular vectors, from a matrix whose size does not grow with the vocabulary.
@@ -99,10 +99,14 @@ def embed(neighbours: Float[Tensor, "2 items contexts"], rank: int) -> Float[Ten
 def k_means(
     vectors: Float[Tensor, "items rank"], weights: Float[Tensor, " items"], count: int, iterations: int = 50
 ) -> Int[Tensor, " items"]:
-    """Spherical k-means that starts from the heaviest items, so that no seed is needed (Lamar and others 2010)."""
+    """Spherical k-means. Each starting centre is the item with the most weighted distance from the others."""
     if count < 1:
         raise ValueError(f"count must be at least 1, not {count}")
-    centres = vectors[weights.argsort(descending=True, stable=True)[:count]]
+    seeds, distances = [], torch.ones_like(weights)
+    for _ in range(min(count, len(vectors))):
+        seeds.append(vectors[(weights * distances).argmax()])
+        distances = distances.minimum(1 - vectors @ seeds[-1])
+    centres = torch.stack(seeds)
     groups = (vectors @ centres.T).argmax(-1)
     for _ in range(iterations):
         centres = normalize(

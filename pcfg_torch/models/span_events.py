@@ -1,4 +1,4 @@
-"""What a constituent-context model sees of a span: its yield (its tags) and its context (the tags beside it)."""
+"""The events of a span: its yield (its tags) and its context (the two tags beside it)."""
 
 from __future__ import annotations
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Container, Mapping, Sequence
 from typing import Any, Self
 
 import pydantic
@@ -14,7 +14,7 @@ from pcfg_torch.models.distributional import count_neighbours, embed, k_means
 
 _CONTEXT_WORDS = 300
 _FINE_CLASSES = 150
-_SPELLING_WEIGHT = 2.0  # how many occurrences the neighbours of words spelt alike are worth
+_SPELLING_WEIGHT = 5.0  # how many occurrences the neighbours of words spelt alike are worth
 
 
 class WordClasses:
@@ -36,6 +36,8 @@ class WordClasses:
     @classmethod
     def induce(cls, sentences: Sequence[Sequence[str]], count: int = 30, rank: int = 50) -> Self:
         """Cluster words by their neighbouring words, and then by those neighbours' clusters."""
+        known = {word for words in sentences for word in words}
+        sentences = [_uncapitalized(words, known) for words in sentences]
         terminals = Terminals.count(sentences)
         edge = len(terminals)
         stream = torch.tensor(
@@ -53,7 +55,8 @@ class WordClasses:
         return cls(terminals, contexts.tolist())
 
     def __call__(self, words: Sequence[str]) -> list[str]:
-        return [f"C{self._classes[terminal]}" for terminal in self._terminals.encode(words)]
+        terminals = self._terminals.encode(_uncapitalized(words, self._terminals.counts))
+        return [f"C{self._classes[terminal]}" for terminal in terminals]
 
     def members(self) -> dict[str, list[str]]:
         """The words of each class, commonest first."""
@@ -64,11 +67,17 @@ class WordClasses:
 
     def describe(self) -> dict[str, Any]:
         """JSON data for `restore`."""
-        return {"terminals": self._terminals.state(), "classes": list(self._classes)}
+        return {"terminals": self._terminals.to_json(), "classes": list(self._classes)}
 
     @classmethod
     def restore(cls, description: Mapping[str, Any]) -> Self:
-        return cls(Terminals(**description["terminals"]), description["classes"])
+        return cls(Terminals.from_json(description["terminals"]), description["classes"])
+
+
+def _uncapitalized(words: Sequence[str], known: Container[str]) -> list[str]:
+    """Lower-case a known first word: otherwise The, In and He make up a class of their own."""
+    first = next((i for i, word in enumerate(words) if word[:1].isalnum()), None)
+    return [word.lower() if i == first and word.lower() in known else word for i, word in enumerate(words)]
 
 
 def _smooth_by_spelling(neighbours: torch.Tensor, terminals: Terminals) -> torch.Tensor:
