@@ -1,7 +1,8 @@
 """Streaming sentences from any source, in any format."""
 
 import logging
-from collections.abc import Iterable, Iterator
+import os
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import chain, zip_longest
 from pathlib import Path
@@ -104,18 +105,18 @@ def read(
         _log.warning("%s: %s", source_name(source), tally)
 
 
+def _parts(source: Source) -> Sequence[str | os.PathLike[str]]:
+    return [source] if isinstance(source, str | os.PathLike) else source
+
+
 def source_name(source: Source) -> str:
-    return (
-        ", ".join(map(display_name, source))
-        if isinstance(source, list | tuple)
-        else display_name(str(source))
-    )
+    return ", ".join(map(display_name, _parts(source)))
 
 
 def _read_source(
     source: Source, format: str | None, encoding: str, max_depth: int
 ) -> Iterator[Sentence | InputError]:
-    parts = source if isinstance(source, list | tuple) else [source]
+    parts = _parts(source)
     # Find every file first, so that a missing one is reported before any work is done.
     for part, files in [(part, find_files(part)) for part in parts]:
         is_treebank = Path(part).is_dir() and any(format_suffix(file) in SUFFIX_FORMATS for file in files)

@@ -171,7 +171,7 @@ class Tree:
 
     def __str__(self) -> str:
         """Penn brackets on one line."""
-        parts = []
+        parts: list[str] = []
         stack: list[Tree | str | None] = [self]
         while stack:
             node = stack.pop()
