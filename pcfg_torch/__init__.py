@@ -7,19 +7,36 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from pcfg_torch import compat, corpus, evaluation, models, optim
-    from pcfg_torch.chart import Chart, SpanChart, SpanTree
+    from pcfg_torch import compat, corpus, drawing, evaluation, grammars, models, optim, semirings, training
+    from pcfg_torch.chart import (
+        ChainChart,
+        Chart,
+        DependencyChart,
+        HeadedChart,
+        HeadedParts,
+        HeadedRules,
+        HeadedTree,
+        SpanChart,
+        SpanTree,
+    )
     from pcfg_torch.corpus import Sentence, Tree, Vocabulary
     from pcfg_torch.errors import InputError
     from pcfg_torch.models.pcfg import PCFG
     from pcfg_torch.rules import DenseRules, LowRankRules, SimpleRules, SparseRules
+    from pcfg_torch.training import load, parse, save, score, train
 
 __version__ = "0.1.0"
 
 __all__ = [
     "PCFG",
+    "ChainChart",
     "Chart",
     "DenseRules",
+    "DependencyChart",
+    "HeadedChart",
+    "HeadedParts",
+    "HeadedRules",
+    "HeadedTree",
     "InputError",
     "LowRankRules",
     "Sentence",
@@ -31,17 +48,37 @@ __all__ = [
     "Vocabulary",
     "compat",
     "corpus",
+    "drawing",
     "evaluation",
+    "grammars",
+    "load",
     "models",
     "optim",
+    "parse",
+    "save",
+    "score",
+    "semirings",
+    "train",
+    "training",
 ]
 
 _HOMES = {
-    "chart": ("Chart", "SpanChart", "SpanTree"),
+    "chart": (
+        "ChainChart",
+        "Chart",
+        "DependencyChart",
+        "HeadedChart",
+        "HeadedParts",
+        "HeadedRules",
+        "HeadedTree",
+        "SpanChart",
+        "SpanTree",
+    ),
     "corpus": ("Sentence", "Tree", "Vocabulary"),
     "errors": ("InputError",),
     "models.pcfg": ("PCFG",),
     "rules": ("DenseRules", "LowRankRules", "SimpleRules", "SparseRules"),
+    "training": ("load", "parse", "save", "score", "train"),
 }
 
 

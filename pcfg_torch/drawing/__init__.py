@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING
 
 from pcfg_torch.drawing.arcs import ArcPicture
 from pcfg_torch.drawing.marginals import MarginalPicture
-from pcfg_torch.drawing.picture import Picture
+from pcfg_torch.drawing.picture import Picture, Stack
 from pcfg_torch.drawing.trees import TreePicture
 
 if TYPE_CHECKING:
@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 
     from pcfg_torch.corpus import Sentence, Tree
 
-__all__ = ["Picture", "draw_arcs", "draw_marginals", "draw_tree"]
+__all__ = ["Picture", "draw_arcs", "draw_marginals", "draw_tree", "stack"]
 
 
 def draw_tree(tree: Tree) -> Picture:
@@ -39,3 +39,8 @@ def draw_marginals(marginals: Float[Tensor, "start end"], words: Sequence[str]) 
             "give one sentence's [n + 1, n + 1], such as chart.span_marginals[0]"
         )
     return MarginalPicture(words, marginals.tolist())
+
+
+def stack(pictures: Iterable[Picture]) -> Picture:
+    """Several pictures as one, from top to bottom."""
+    return Stack(pictures)

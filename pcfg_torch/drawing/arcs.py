@@ -71,7 +71,7 @@ class ArcPicture(Picture):
                 canvas.centre(-self._top, column, "root")
         return str(canvas)
 
-    def svg(self) -> str:
+    def canvas(self) -> SvgCanvas:
         base = FONT_SIZE + (self._top + 1) * _LEVEL  # where the arcs end
         canvas = SvgCanvas(self._width * CELL, base + 18 * len(self._rows) + 4)
         for head, word, level in self._arcs:
@@ -89,4 +89,4 @@ class ArcPicture(Picture):
             if word in self._roots:
                 canvas.text(x, FONT_SIZE, "root", LINE)
                 canvas.line(f"M{x},{FONT_SIZE + 5} V{base - 6}")
-        return str(canvas)
+        return canvas

@@ -51,7 +51,7 @@ class SvgCanvas:
     """An SVG image on white, so that it reads in dark notebooks too. Units are pixels, inside a margin."""
 
     def __init__(self, wide: float, high: float) -> None:
-        wide, high = round(wide) + 2 * MARGIN, round(high) + 2 * MARGIN
+        self.wide, self.high = wide, high = round(wide) + 2 * MARGIN, round(high) + 2 * MARGIN
         self._root = ElementTree.Element(
             "svg",
             {"font-family": "monospace", "font-size": str(FONT_SIZE)},
@@ -76,6 +76,9 @@ class SvgCanvas:
         """Write with the baseline at `y`, centred on `x` unless `text_anchor` says otherwise."""
         attributes.setdefault("text_anchor", "middle")
         self.add("text", None, x=x, y=y, fill=fill, **attributes).text = printable(text)
+
+    def paste(self, other: "SvgCanvas", top: int) -> None:
+        self.add("g", transform=f"translate({MARGIN} {top + MARGIN})").extend(other._root)
 
     def line(self, path: str) -> None:
         self.add("path", d=path, fill="none", stroke=LINE, stroke_width=1.2)

@@ -48,7 +48,7 @@ class MarginalPicture(Picture):
             canvas.put(first + 1, edges[last], shade + _number(value))
         return str(canvas)
 
-    def svg(self) -> str:
+    def canvas(self) -> SvgCanvas:
         label = self._label_width * CELL
         slant = 0.71 * label  # the top labels lean at 45 degrees
         left, top, side = label + 8, slant + 14, len(self._words) * _SQUARE
@@ -65,4 +65,4 @@ class MarginalPicture(Picture):
             if _number(value):
                 ink = "white" if value > 0.55 else INK if value > 0.1 else LINE
                 canvas.text(x + _SQUARE / 2, y + _SQUARE / 2 + 3, _number(value), ink, font_size=11)
-        return str(canvas)
+        return canvas

@@ -1,7 +1,10 @@
 """What every drawing offers: text for a terminal, SVG for a file or a notebook."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Iterable
 from pathlib import Path
+
+from pcfg_torch.drawing.canvas import SvgCanvas
 
 
 class Picture(ABC):
@@ -11,7 +14,10 @@ class Picture(ABC):
     def text(self) -> str: ...
 
     @abstractmethod
-    def svg(self) -> str: ...
+    def canvas(self) -> SvgCanvas: ...
+
+    def svg(self) -> str:
+        return str(self.canvas())
 
     def save(self, path: str | Path) -> None:
         """Write SVG if `path` ends in `.svg`, and text otherwise."""
@@ -23,3 +29,20 @@ class Picture(ABC):
 
     def _repr_svg_(self) -> str:
         return self.svg()
+
+
+class Stack(Picture):
+    def __init__(self, pictures: Iterable[Picture]) -> None:
+        self._pictures = list(pictures)
+
+    def text(self) -> str:
+        return "\n\n".join(picture.text() for picture in self._pictures)
+
+    def canvas(self) -> SvgCanvas:
+        parts = [picture.canvas() for picture in self._pictures]
+        canvas = SvgCanvas(max((part.wide for part in parts), default=0), sum(part.high for part in parts))
+        top = 0
+        for part in parts:
+            canvas.paste(part, top)
+            top += part.high
+        return canvas

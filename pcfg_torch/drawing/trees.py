@@ -88,7 +88,7 @@ class TreePicture(Picture):
                     canvas.put(below, child.column, "│")
         return str(canvas)
 
-    def svg(self) -> str:
+    def canvas(self) -> SvgCanvas:
         root = self._nodes[0]
         canvas = SvgCanvas(root.width * CELL, root.level * _LEVEL + FONT_SIZE + 4)
 
@@ -101,4 +101,4 @@ class TreePicture(Picture):
             for child in node.children:
                 child_x, child_y = place(child)
                 canvas.line(f"M{x},{y + 5} L{child_x},{y + _LEVEL - FONT_SIZE} V{child_y - FONT_SIZE}")
-        return str(canvas)
+        return canvas

@@ -1,0 +1,3 @@
+from pcfg_torch.cli import main
+
+main()
