@@ -39,6 +39,6 @@ class SpanTree(NamedTuple):
         """With the words at the leaves, and each symbol's name (by default, its number) as its label."""
         stack: list[Tree] = []
         for node in reversed(list(self.nodes())):
-            children = [stack.pop() for _ in node.children] or [words[node.start]]
+            children: Sequence[Tree | str] = [stack.pop() for _ in node.children] or [words[node.start]]
             stack.append(Tree(str(node.label) if names is None else names[node.label], children))
         return stack[0]

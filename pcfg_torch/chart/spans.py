@@ -248,10 +248,10 @@ class Chart(BaseChart[SpanTree]):
             shapes["emissions"] = tuple(self.weights["emissions"].shape)
         with torch.no_grad():
             counts = self._expectations(shapes)
-        best, labels = counts["label_scores"].max(-1)
+        best, likeliest = counts["label_scores"].max(-1)
         gain = best if labelled else counts["label_scores"].sum(-1)
         brackets = SpanChart(gain.masked_fill(gain <= 0, -inf).cpu(), self.lengths).viterbi()
-        labels = labels.cpu().numpy()
+        labels = likeliest.cpu().numpy()
         tags = labels.diagonal(1, 1, 2)
         first_tag = self.rules.num_symbols - self._emissions(self.weights).shape[-1]
         if "emissions" in counts:

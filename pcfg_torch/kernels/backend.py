@@ -45,6 +45,11 @@ class Backend(NamedTuple):
         if self.products == "tf32":
             with _cuda_products("tf32"):
                 return a @ b
+        if self.uses_numba(a) and b.dim() == 2:
+            from pcfg_torch.kernels import large_gemm
+
+            if large_gemm.BEATS_BLAS:
+                return large_gemm.matmul(a, b)
         return a @ b
 
 

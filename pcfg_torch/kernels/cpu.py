@@ -9,16 +9,16 @@ from contextlib import contextmanager
 from itertools import accumulate
 from typing import Any, TypeVar
 
-import numba
+import numba.extending
 import numpy as np
 import torch
 from llvmlite import ir
 from numba.core import cgutils, types
-from numba.extending import intrinsic
 from torch import Tensor
 
-# No fastmath: it would let the compiler assume that there is no -inf.
-kernel = numba.njit(cache=True, nogil=True, error_model="numpy")
+# Both are Any because Numba's types are not Python's. No fastmath: it would assume that there is no -inf.
+kernel: Any = numba.njit(cache=True, nogil=True, error_model="numpy")
+intrinsic: Any = numba.extending.intrinsic
 
 Task = TypeVar("Task")
 Result = TypeVar("Result")
@@ -49,6 +49,10 @@ def workspace(dtype: np.dtype, **shapes: tuple[int, ...]) -> Iterator[dict[str, 
     yield {name: np.ndarray(shape, dtype, memory, next(starts)) for name, shape in shapes.items()}
     if len(memory) <= _MOST_IDLE_BYTES:
         _idle_memory.append(memory)
+
+
+def release_workspaces() -> None:
+    _idle_memory.clear()
 
 
 def deal(lengths: np.ndarray, wanted: np.ndarray | None = None) -> list[np.ndarray]:

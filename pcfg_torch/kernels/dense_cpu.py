@@ -55,7 +55,7 @@ class DenseCpuPass(ScaledPass):
         shares = deal(batch.lengths, seeds != 0)
         copies = ("binary" in names) * (len(shares) if shared else self.grammars)
         counts = Counts(
-            binary=np.empty((copies, *batch.binary.shape[1:]), seeds.dtype),
+            binary=seed.new_empty(copies, *batch.binary.shape[1:]).numpy(),
             words=np.zeros_like(batch.words),
             root=np.zeros_like(batch.root),
             nodes=np.zeros((*batch.spans.shape, self.size), seeds.dtype),

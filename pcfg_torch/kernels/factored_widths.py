@@ -11,7 +11,7 @@ from pcfg_torch.kernels.widths import WidthPass, WidthStep
 
 def factored_pass(weights: Weights, lengths: Tensor, backend: Backend, size: int) -> WidthPass:
     """Without a "parent" weight, each parent is its own rank, and "left" and "right" are [N, S]."""
-    names = [name for name in ("parent", "left", "right") if name in weights]
+    names: list[str] = [name for name in ("parent", "left", "right") if name in weights]
     factors, peaks = zip(*(scaled(with_batch(weights[name], 2), 2) for name in names), strict=True)
     grammars = max(map(len, factors))
     rules = {name: factor.expand(grammars, -1, -1) for name, factor in zip(names, factors, strict=True)}
@@ -45,13 +45,13 @@ class _FactoredStep(WidthStep):
         return self.matmul(values, self.between_ranks)
 
     def start_outside(self, count_rules: bool) -> None:
-        self.count_rules = count_rules
+        self.count_rules, self.back_to_ranks = count_rules, self.between_ranks.mT.contiguous()
         self.projected: list[tuple[Tensor, Tensor]] = []
 
     def unproject(self, values: Tensor, d_cells: Tensor) -> Tensor:
         if self.count_rules:
             self.projected.append((values, d_cells))
-        return self.matmul(d_cells, self.between_ranks.mT)
+        return self.matmul(d_cells, self.back_to_ranks)
 
     def unjoin(self, table: Tensor, shares: Tensor, width: int, d_values: Tensor, d_table: Tensor) -> None:
         self.splits.unjoin_ranks(table, shares, width, d_values, d_table)

@@ -10,7 +10,9 @@ from typing import Any
 
 from llvmlite import binding, ir
 from numba.core import cgutils, types
-from numba.extending import intrinsic, models, overload, register_model
+from numba.extending import models, overload, register_model
+
+from pcfg_torch.kernels.cpu import intrinsic
 
 VECTOR_BYTES = 64 if binding.get_host_cpu_features().get("avx512f") else 32
 _LN2_PARTS = 0.693359375, -2.121944400546905827679e-4  # the first is short, so its multiples are exact

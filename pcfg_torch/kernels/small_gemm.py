@@ -5,10 +5,9 @@ from typing import Any
 
 from llvmlite import ir
 from numba.core import cgutils, types
-from numba.extending import intrinsic
 
 from pcfg_torch.kernels import simd
-from pcfg_torch.kernels.cpu import kernel
+from pcfg_torch.kernels.cpu import intrinsic, kernel
 from pcfg_torch.kernels.simd import lanes, load, splat, store
 
 Pointer = Any

@@ -89,7 +89,8 @@ class SparseCpuPass:
             length, root = self.batch.lengths[row], self.grammar.root[row % len(self.grammar.root)]
             layout = Layout.of(length, len(root), root.itemsize)
             chart = torch.empty(layout.size, dtype=torch.float64).numpy()  # torch aligns its memory
-            self.tables[row] = tables = Tables(chart, *np.empty((2, length + 1, layout.strides[1])), layout)
+            scales, gains = np.empty((2, length + 1, layout.strides[1]))
+            self.tables[row] = tables = Tables(chart, scales, gains, layout)
             with self._scratch(layout, outside=False) as scratch:
                 self.least[row] = sparse_loops.inside(self.grammar, self.batch, row, tables, scratch)
             whole = chart[layout.offsets[length] : layout.offsets[length + 1] : layout.strides[length]]

@@ -44,12 +44,9 @@ def _unjoin(
 
 
 def _blocks(table: Tensor, shares: Tensor) -> list[np.ndarray]:
-    spans = np.arange(shares.shape[0] * shares.shape[1])
-    return (
-        np.array_split(spans, torch.get_num_threads())
-        if shares.numel() * table.shape[-1] > _WORTH_THREADS
-        else [spans]
-    )
+    count = shares.shape[0] * shares.shape[1]
+    threads = torch.get_num_threads() if shares.numel() * table.shape[-1] > _WORTH_THREADS else 1
+    return [np.arange(count * i // threads, count * (i + 1) // threads) for i in range(threads)]
 
 
 def join_ranks(table: Tensor, shares: Tensor, width: int) -> Tensor:

@@ -124,6 +124,15 @@ def test_the_guard_passes_ordinary_grammars_and_catches_extreme_ones(kind, backe
         assert chart({k: w.float() for k, w in weights.items()}, backend).recomputed.any() == expected
 
 
+@pytest.mark.parametrize("shape", [(1000, 300, 48), (37, 1500, 112), (3, 5, 7)])
+def test_large_gemm(shape):
+    from pcfg_torch.kernels.large_gemm import matmul
+
+    rows, depth, columns = shape
+    a, b = torch.rand(1, rows, depth), torch.rand(columns, depth).T
+    assert_close(matmul(a, b), a @ b, rtol=1e-5, atol=0)
+
+
 def test_bfloat16_products_are_close():
     weights, chart = random_chart("low-rank", [12, 9])
     exact, rough = (

@@ -1,0 +1,59 @@
+"""Time and peak memory of a piece of work, on a CPU or a GPU."""
+
+import ctypes
+import gc
+import re
+import statistics
+import sys
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from pcfg_torch.kernels import cpu
+
+
+def _wait() -> None:
+    if torch.cuda.is_initialized():
+        torch.cuda.synchronize()
+
+
+def seconds(work: Callable[[], Any], budget: float = 0.7) -> float:
+    """The median of the runs that fit the budget, and of at least two. Warm the work up first."""
+    times: list[float] = []
+    while len(times) < 2 or sum(times) < budget:
+        _wait()
+        start = time.perf_counter()
+        work()
+        _wait()
+        times.append(time.perf_counter() - start)
+    return statistics.median_low(times)
+
+
+def with_peak_megabytes(work: Callable[[], Any], device: str) -> tuple[Any, float | None]:
+    """The result, and how far the work raised the GPU's allocations or (on Linux) the resident memory."""
+    gc.collect()
+    if device != "cpu":
+        torch.cuda.reset_peak_memory_stats()
+        before = torch.cuda.memory_allocated()
+        return work(), (torch.cuda.max_memory_allocated() - before) / 1e6
+    if sys.platform != "linux":
+        return work(), None
+    cpu.release_workspaces()  # so that they are counted
+    ctypes.CDLL(None).malloc_trim(0)
+    Path("/proc/self/clear_refs").write_text("5")  # resets the high-water mark
+    before = _status("VmRSS")
+    return work(), (_status("VmHWM") - before) / 1e6
+
+
+def _status(field: str) -> int:
+    return 1024 * int(re.findall(rf"{field}:\s+(\d+)", Path("/proc/self/status").read_text())[0])
+
+
+def gemm_rate(device: str) -> float:
+    """Operations a second in a large float32 product."""
+    size = 2048 if device == "cpu" else 8192
+    a = torch.rand(size, size, device=device)
+    return 2 * size**3 / seconds(lambda: a @ a)
