@@ -1,6 +1,8 @@
 """The names by which configs and saved models call model classes."""
 
+from collections.abc import Iterator, Mapping
 from importlib import import_module
+from typing import Any
 
 from pcfg_torch.errors import InputError
 from pcfg_torch.models.base import Model
@@ -27,26 +29,47 @@ KINDS = {
 
 def find_model_class(kind: str) -> type[Model]:
     """The class of a kind, or of an import path `package.module:Class`, which this imports."""
-    if kind not in KINDS and ":" not in kind:
+    paths = {name: f"{__package__}.{path}" for name, path in KINDS.items()}
+    return imported_model_class(kind) or find_class(kind, paths, Model)
+
+
+def imported_model_class(path: str) -> type[Model] | None:
+    """The class with this import path, if it is defined already: in a notebook or a function, say."""
+    return {_path_of(each): each for each in _subclasses(Model)}.get(path)
+
+
+def find_class(kind: str, paths: Mapping[str, str], base: type) -> Any:
+    """Import the subclass of `base` that `kind` names, either by a key of `paths` or by its own path."""
+    noun = base.__name__.lower()
+    if kind not in paths and ":" not in kind:
         raise InputError(
-            f"unknown model kind {kind!r}.{suggestion(kind, KINDS)} The kinds are {', '.join(KINDS)}; "
+            f"unknown {noun} kind {kind!r}.{suggestion(kind, paths)} The kinds are {', '.join(paths)}; "
             "name a class of your own as package.module:Class"
         )
-    module, _, name = (f"{__package__}.{KINDS[kind]}" if kind in KINDS else kind).partition(":")
+    module, _, name = paths.get(kind, kind).partition(":")
     try:
         found = getattr(import_module(module), name)
-    except (ImportError, AttributeError, ValueError) as error:
-        raise InputError(f"cannot import the model {kind}: {error}. Is its folder on PYTHONPATH?") from error
-    if not (isinstance(found, type) and issubclass(found, Model)):
-        raise InputError(f"{kind} is not a subclass of pcfg_torch.models.Model")
+    except (ImportError, AttributeError, ValueError, TypeError) as error:
+        raise InputError(f"cannot import the {noun} {kind}: {error}. Is its folder on PYTHONPATH?") from error
+    if not (isinstance(found, type) and issubclass(found, base)):
+        raise InputError(f"{kind} is not a subclass of {base.__module__}.{base.__name__}")
     return found
 
 
-def kind_of(model: Model) -> str:
-    """The name that `find_model_class` finds this model's class by."""
-    found = type(model)
-    if found.__module__.startswith(f"{__package__}."):
+def kind_of(model_class: type[Model]) -> str:
+    """The name that `find_model_class` finds a class by."""
+    if model_class.__module__.startswith(f"{__package__}."):
         for kind, path in KINDS.items():
-            if path.endswith(f":{found.__name__}"):
+            if path.endswith(f":{model_class.__name__}"):
                 return kind
-    return f"{found.__module__}:{found.__qualname__}"
+    return _path_of(model_class)
+
+
+def _path_of(model_class: type[Model]) -> str:
+    return f"{model_class.__module__}:{model_class.__qualname__}"
+
+
+def _subclasses(parent: type[Model]) -> Iterator[type[Model]]:
+    for child in parent.__subclasses__():
+        yield child
+        yield from _subclasses(child)

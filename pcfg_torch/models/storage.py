@@ -3,7 +3,7 @@
 import json
 import logging
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +12,7 @@ import torch
 from pcfg_torch.corpus import Cleaning
 from pcfg_torch.errors import InputError
 from pcfg_torch.models.base import Model
-from pcfg_torch.models.kinds import KINDS, find_model_class, kind_of
+from pcfg_torch.models.kinds import KINDS, find_model_class, imported_model_class, kind_of
 from pcfg_torch.models.tensor_files import read_tensor_file, write_tensor_file
 
 _log = logging.getLogger(__name__)
@@ -70,7 +70,7 @@ def load(
 def pack(model: Model) -> dict[str, Any]:
     """All that is stored of a model. The tensors are the model's own, not copies."""
     return {
-        "kind": kind_of(model),
+        "kind": kind_of(type(model)),
         "settings": model.settings.model_dump(mode="json"),
         "description": json.loads(json.dumps(model.describe())),
         "cleaning": model.cleaning.model_dump(mode="json"),
@@ -116,16 +116,9 @@ def _known_class(kind: str) -> type[Model]:
         return find_model_class(kind)
     if ":" not in kind:
         raise InputError(f"the model's kind, {kind!r}, is from a newer pcfg_torch; upgrade it")
-    imported = {f"{each.__module__}:{each.__qualname__}": each for each in _subclasses(Model)}
-    if kind not in imported:
+    if (imported := imported_model_class(kind)) is None:
         raise InputError(
             f"this model's class is {kind!r}, and loading never imports code that a file names; if you "
             "trust that class, name it with --model-class (model_class= in Python) or import it first"
         )
-    return imported[kind]
-
-
-def _subclasses(parent: type[Model]) -> Iterator[type[Model]]:
-    for child in parent.__subclasses__():
-        yield child
-        yield from _subclasses(child)
+    return imported

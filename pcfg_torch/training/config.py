@@ -7,6 +7,7 @@ from typing import Annotated, Any, Literal
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, field_validator
 
 from pcfg_torch.corpus import Cleaning
+from pcfg_torch.corpus.tree import MAX_DEPTH
 from pcfg_torch.locations import data_folder
 from pcfg_torch.models import Model
 from pcfg_torch.models.kinds import find_model_class
@@ -45,6 +46,7 @@ class DataConfig(Section):
     format: str | None = None
     encoding: str = "utf-8"
     skip_bad: bool = False
+    max_depth: Count = MAX_DEPTH
     cleaning: Cleaning = Cleaning()
     train_min_length: Count = 1
     train_max_length: Count | None = None

@@ -1,5 +1,6 @@
 """Putting off Ctrl-C until training has saved."""
 
+import os
 import signal
 import threading
 from types import FrameType
@@ -39,6 +40,8 @@ class Interrupts:
         # torchrun passes on the signal that the terminal has already sent, so there a second is no demand.
         if self.received and distributed.world_size() == 1:
             self._stop()
+        if number == signal.SIGINT and distributed.world_size() == 1:
+            os.write(2, b"\nstopping after this step; Ctrl-C again stops at once\n")  # print is not reentrant
         self.received = number
 
     def _stop(self) -> NoReturn:

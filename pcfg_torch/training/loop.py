@@ -13,7 +13,7 @@ import torch
 
 from pcfg_torch.corpus import Sentence, batch_by_length
 from pcfg_torch.errors import InputError
-from pcfg_torch.models import Data, Model, Stage
+from pcfg_torch.models import Data, Model
 from pcfg_torch.models.storage import pack
 from pcfg_torch.optim import MLE
 from pcfg_torch.training import distributed
@@ -126,7 +126,7 @@ class Trial:
         job.interrupts.check()
         job.reseed(self.restart, self.stage_index)
         if stage.prepare:
-            with job.reporter.task(self._title(stage)):
+            with job.reporter.task(self._title()):
                 stage.prepare(Data(job.train, job.dev, self._batches))
             self.model.to(job.device, job.dtype).train()
         distributed.share_parameters(self.model)
@@ -164,7 +164,7 @@ class Trial:
     def _own_batches(self, sentences: Sequence[Sentence]) -> list[Shard]:
         """Whole batches, dealt out among the processes."""
         batches = self._batches(sentences)[distributed.rank() :: distributed.world_size()]
-        return [Shard(batch, keep=self._epochs > 1) for batch in batches]
+        return [Shard(batch) for batch in batches]
 
     def _steps(self, learner: Learner, epoch: int) -> tuple[int, list[list[Shard]], list[int]]:
         """The epoch's length limit, the shards of each step, and each step's number of sentences."""
@@ -181,12 +181,12 @@ class Trial:
         return self._plan
 
     def _epoch(self, position: Position, checkpoint: Callable[[bool], None]) -> None:
-        job, learner, stage = self.job, self.learner, self.stages[self.stage_index]
+        job, learner = self.job, self.learner
         assert learner is not None
         limit, steps, sizes = self._steps(learner, position.epoch)
         place = (self.restart, self.stage_index, position.epoch)
         order = random.Random(job.reseed(*place)).sample(range(len(steps)), len(steps))
-        title = f"{self._title(stage)}, epoch {position.epoch + 1}/{self._epochs}"
+        title = f"{self._title()}, epoch {position.epoch + 1}/{self._epochs}"
         with job.reporter.task(title, sum(map(len, steps)), position.step) as advance:
 
             def abandon() -> bool:
@@ -244,7 +244,11 @@ class Trial:
             position.stopped = "epochs"
         position.last_loss = totals.per_word if whole else None
         position.step, position.seconds, position.totals = 0, 0.0, Totals()
-        job.reporter.epoch(row, last=position.stopped is not None)
+        job.reporter.epoch(row)
+        if isinstance(learner.optimizer, MLE):  # Its loss is that of the weights before any counting.
+            job.reporter.say(f"{self._title()}: counted {totals.sentences:,} sentences")
+        else:
+            job.reporter.show(self._title(), row, last=position.stopped is not None)
 
     def _measure_dev(self, learner: Learner) -> Totals | None:
         if self._dev is None:
@@ -279,6 +283,6 @@ class Trial:
                 "dev_skipped": dev.skipped,
             }
 
-    def _title(self, stage: Stage) -> str:
-        restarts = self.job.options.restarts
+    def _title(self) -> str:
+        restarts, stage = self.job.options.restarts, self.stages[self.stage_index]
         return f"start {self.restart + 1}/{restarts}, {stage.name}" if restarts > 1 else stage.name

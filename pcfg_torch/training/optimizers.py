@@ -2,7 +2,6 @@
 
 import inspect
 from collections.abc import Mapping
-from importlib import import_module
 from typing import Any
 
 import torch
@@ -10,8 +9,8 @@ from torch.optim import Optimizer
 
 from pcfg_torch.errors import InputError
 from pcfg_torch.models import Model
+from pcfg_torch.models.kinds import find_class
 from pcfg_torch.optim import CountOptimizer
-from pcfg_torch.spelling import suggestion
 
 KINDS = {
     "mle": "pcfg_torch.optim.em:MLE",
@@ -25,26 +24,9 @@ KINDS = {
 _DEFAULTS = {"lbfgs": {"line_search_fn": "strong_wolfe"}}  # Without a line search, L-BFGS diverges.
 
 
-def find_optimizer_class(kind: str) -> type[Optimizer]:
-    """The class of a kind, or of an import path `package.module:Class`."""
-    if kind not in KINDS and ":" not in kind:
-        raise InputError(
-            f"unknown optimizer kind {kind!r}.{suggestion(kind, KINDS)} The kinds are {', '.join(KINDS)}; "
-            "name another as package.module:Class"
-        )
-    module, _, name = KINDS.get(kind, kind).partition(":")
-    try:
-        found = getattr(import_module(module), name)
-    except (ImportError, AttributeError, ValueError) as error:
-        raise InputError(f"cannot import the optimizer {kind}: {error}") from error
-    if not (isinstance(found, type) and issubclass(found, Optimizer)):
-        raise InputError(f"{kind} is not a subclass of torch.optim.Optimizer")
-    return found
-
-
 def optimizer_options(kind: str) -> dict[str, Any]:
     """The keys that a kind takes, with their defaults."""
-    _, *options = inspect.signature(find_optimizer_class(kind)).parameters.values()
+    _, *options = inspect.signature(find_class(kind, KINDS, Optimizer)).parameters.values()
     defaults = {each.name: None if each.default is each.empty else each.default for each in options}
     return defaults | _DEFAULTS.get(kind, {})
 
@@ -52,10 +34,10 @@ def optimizer_options(kind: str) -> dict[str, Any]:
 def make_optimizer(section: Mapping[str, Any], model: Model) -> Optimizer:
     options = _DEFAULTS.get(section["kind"], {}) | dict(section)
     kind = options.pop("kind")
-    optimizer_class = find_optimizer_class(kind)
+    optimizer_class = find_class(kind, KINDS, Optimizer)
     parameters = [parameter for parameter in model.parameters() if parameter.requires_grad]
     try:
-        return optimizer_class(parameters, **options)  # type: ignore[arg-type]
+        return optimizer_class(parameters, **options)
     except (ValueError, TypeError, RuntimeError) as error:
         given = ", ".join(f"{key}: {value}" for key, value in section.items())
         raise InputError(f"the optimizer ({given}) cannot train this model: {error}") from None

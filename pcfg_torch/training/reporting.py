@@ -77,13 +77,15 @@ class Reporter:
             if bar:
                 bar.remove_task(shown)
 
-    def epoch(self, row: Row, last: bool) -> None:
-        self.history.append(row)
+    def show(self, title: str, row: Row, last: bool) -> None:
+        """Print an epoch's figures, unless it follows hard on the one before."""
         if last or time.monotonic() - self._printed_at > _EPOCH_SECONDS:
-            start = f"start {row['restart'] + 1}, " if row["restart"] else ""
             values = "".join(f"  {key} {row[key]:.5g}" for key in _SHOWN if key in row)
             skipped = f"  ({row['skipped']:,} sentences with no parse skipped)" if row["skipped"] else ""
-            self.say(f"{start}{row['stage']}, epoch {row['epoch']}:{values}{skipped}")
+            self.say(f"{title}, epoch {row['epoch']}:{values}{skipped}")
+
+    def epoch(self, row: Row) -> None:
+        self.history.append(row)
         if self.folder is None:
             return
         try:

@@ -92,8 +92,7 @@ def fit(
 
     `optimizer` and the other keywords are a config's `optimizer` and `training` sections.
     """
-    kind = kind_of(model)
-    section = {"kind": kind, **model.settings.model_dump()}
+    section = {"kind": kind_of(type(model)), **model.settings.model_dump()}
     config = load_config({"model": section, "optimizer": optimizer, "training": training, "seed": seed})
     if config.training.restarts > 1:
         raise InputError("restarts build new models; use train(config, data=...) for them")

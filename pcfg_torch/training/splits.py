@@ -23,6 +23,7 @@ def read_split(data: DataConfig, split: str, counts: ReadCounts) -> list[Sentenc
                 encoding=source.encoding or data.encoding,
                 dependencies=expand(source.dependencies),
                 skip_bad=data.skip_bad,
+                max_depth=data.max_depth,
                 counts=counts,
             )
     except MissingCorpusError as error:

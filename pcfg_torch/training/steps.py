@@ -60,23 +60,21 @@ class Totals:
 
 
 class Shard:
-    """This process's part of a batch, which may be empty. It is encoded on first use.
+    """This process's part of a batch, which may be empty. It is encoded once, on first use.
 
-    Args:
-        split: share the sentences among the processes; otherwise this one has them all.
-        keep: hold on to the encoding, for later epochs.
+    With `split`, the processes share the batch's sentences; otherwise this one has them all.
     """
 
-    def __init__(self, batch: Sequence[Sentence], split: bool = False, keep: bool = True) -> None:
-        self.batch, self.keep = batch, keep
+    def __init__(self, batch: Sequence[Sentence], split: bool = False) -> None:
+        self.batch = batch
         self.sentences = batch[distributed.rank() :: distributed.world_size()] if split else batch
         self._encoded: Any = None
 
     def encoded(self, model: Model) -> Any:
         # DDP needs a backward pass from every process, so an empty shard runs a stand-in of weight zero.
-        encoded = model.encode(self.sentences or self.batch[:1]) if self._encoded is None else self._encoded
-        self._encoded = encoded if self.keep else None
-        return encoded
+        if self._encoded is None:
+            self._encoded = model.encode(self.sentences or self.batch[:1])
+        return self._encoded
 
 
 class Learner:

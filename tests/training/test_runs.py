@@ -6,8 +6,8 @@ import pytest
 import torch
 
 import pcfg_torch as pt
-from pcfg_torch.training import evaluate, load, sweep, train
-from tests.training.toys import SMALL_PCFG, TOY, same_weights, splits, treebank
+from pcfg_torch.training import evaluate, fit, load, sweep, train
+from tests.training.toys import SMALL_PCFG, TOY, Toy, same_weights, splits, treebank
 
 EM = {"model": SMALL_PCFG, "training": {"epochs": 3}}
 
@@ -49,6 +49,15 @@ def test_training_leaves_the_callers_random_state_alone():
     before = torch.get_rng_state()
     train(EM, data=splits())
     assert torch.equal(before, torch.get_rng_state())
+
+
+def test_fit_trains_a_class_that_no_import_could_find():
+    class Local(Toy):
+        pass
+
+    model = Local.build(Local.Settings(), treebank())
+    history = fit(model, treebank(), treebank(seed=1), optimizer={"kind": "adam", "lr": 0.1}, epochs=3)
+    assert history[-1]["dev_loss"] < history[0]["dev_loss"]
 
 
 def test_training_stops_on_convergence():
