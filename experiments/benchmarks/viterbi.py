@@ -13,6 +13,7 @@ import nltk
 import torch
 import typer
 
+from experiments.benchmarks.measuring import seconds
 from experiments.benchmarks.plain_cky import PlainCKY
 from experiments.report import Report, Row
 from pcfg_torch.chart import SpanTree
@@ -25,14 +26,9 @@ from pcfg_torch.training import fit
 _TIE = 1e-4  # Scores this close, in nats, differ only by the rounding of float32 sums.
 
 
-def timed(work: Callable[[], Any], repeats: int) -> tuple[Any, float]:
-    """The result, and the least time in seconds."""
-    least = math.inf
-    for _ in range(repeats):
-        start = time.perf_counter()
-        result = work()
-        least = min(least, time.perf_counter() - start)
-    return result, least
+def timed(work: Callable[[], Any]) -> tuple[Any, float]:
+    """The result of a run that warms the work up, and the time of later ones."""
+    return work(), seconds(work)
 
 
 def our_trees(model: TreebankPCFG, sentences: Sequence[Sentence]) -> list[SpanTree | None]:
@@ -58,8 +54,10 @@ def against_nltk(model: TreebankPCFG, sentences: Sequence[Sentence]) -> Row:
     texts = [[terminals.names[token] for token in terminals.encode(each.words)] for each in sentences]
     grammar = for_nltk(model.export(), {Word(word) for text in texts for word in text})
     parser = nltk.ViterbiParser(grammar, max_time=None)
-    theirs, their_time = timed(lambda: [next(parser.parse(text)) for text in texts], repeats=1)
-    ours, our_time = timed(partial(our_trees, model, sentences), repeats=20)
+    start = time.perf_counter()
+    theirs = [next(parser.parse(text)) for text in texts]
+    their_time = time.perf_counter() - start  # Too slow to repeat, and it has nothing to warm up.
+    ours, our_time = timed(partial(our_trees, model, sentences))
     scores = model(model.encode(sentences)).score(ours).tolist()
     gaps = [abs(score - math.log(tree.prob())) for score, tree in zip(scores, theirs, strict=True)]
     agreement = f"{sum(gap < _TIE for gap in gaps)} equal best scores (largest gap {max(gaps):.0e})"
@@ -69,8 +67,8 @@ def against_nltk(model: TreebankPCFG, sentences: Sequence[Sentence]) -> Row:
 def against_plain_loop(model: TreebankPCFG, sentences: Sequence[Sentence]) -> Row:
     chart, plain = model(model.encode(sentences)), PlainCKY(model.rules())
     emissions = [row[: len(each)] for row, each in zip(chart.weights["emissions"], sentences, strict=True)]
-    theirs, their_time = timed(lambda: [plain.parse(each) for each in emissions], repeats=3)
-    ours, our_time = timed(partial(our_trees, model, sentences), repeats=5)
+    theirs, their_time = timed(lambda: [plain.parse(each) for each in emissions])
+    ours, our_time = timed(partial(our_trees, model, sentences))
     differ = torch.tensor([a != b for a, b in zip(ours, theirs, strict=True)])
     ties = int(((chart.score(ours) - chart.score(theirs))[differ].abs() < _TIE).sum())
     agreement = f"{int((~differ).sum())} identical trees, {ties} ties, {int(differ.sum()) - ties} others"
