@@ -55,8 +55,6 @@ class _FactoredRules(Rules):
         return scores.ravel(), children
 
     def tuned(self, weights: Weights, lengths: Tensor, backend: Backend) -> TunedPass | None:
-        if "label_scores" in weights:  # rank space has no labels
-            return None
         return factored_pass(weights, lengths, backend, self.num_nonterminals)
 
 
