@@ -231,7 +231,7 @@ class Chart(BaseChart[SpanTree]):
         """Each sentence's best tree; None where there is no parse."""
         if self.backend != "reference":
             self._require_memory(self.lengths)
-            weights = {name: weight.detach() for name, weight in self.weights.items()}
+            weights = {name: self._unexpanded(name, weight.detach()) for name, weight in self.weights.items()}
             found = self._rules(weights).best_nodes(weights, self.lengths, self._backend)
             if found is not None:
                 return [SpanTree.from_preorder(nodes.tolist()) if len(nodes) else None for nodes in found]

@@ -88,7 +88,7 @@ def test_values_and_gradients(kind, device, backend, options):
 
 
 @pytest.mark.parametrize(("device", "backend"), PATHS)
-@pytest.mark.parametrize("kind", ["sparse", "spans"])
+@pytest.mark.parametrize("kind", ["dense", "sparse", "spans"])
 @pytest.mark.parametrize("scores", [None, "plain", "labelled"])
 def test_viterbi_and_inside(kind, device, backend, scores):
     weights, chart = random_chart(kind, [19, 1, 2, 9], zeros=0.1, scores=scores, own=scores == "plain")
