@@ -1,6 +1,6 @@
 """The `pcfg` command. Each command imports the library when it runs, so that `--help` is immediate."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Annotated
 
 import typer
@@ -35,7 +35,7 @@ def _build() -> typer.Typer:
         pretty_exceptions_enable=False,
         context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
     )
-    commands = {
+    commands: dict[str, Callable[..., None]] = {
         "demo": learning.demo,
         "train": learning.train,
         "parse": using.parse,

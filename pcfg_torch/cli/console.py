@@ -6,17 +6,35 @@ import logging
 import os
 import sys
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, TypeVar
 
 import typer
 
 from pcfg_torch.errors import InputError
 
+Item = TypeVar("Item")
+
 
 def tell(message: object) -> None:
     print(message, file=sys.stderr)
+
+
+def counted(items: Iterable[Item], action: str, *, beside_output: bool) -> Iterator[Item]:
+    """Pass items on, showing their count on a terminal unless the results are going there too."""
+    if not sys.stderr.isatty() or (beside_output and sys.stdout.isatty()):
+        yield from items
+        return
+    from rich.console import Console
+    from rich.progress import Progress, SpinnerColumn, TimeElapsedColumn
+
+    columns = SpinnerColumn(), action + " {task.completed:,.0f} sentences", TimeElapsedColumn()
+    with Progress(*columns, console=Console(stderr=True), transient=True, redirect_stdout=False) as progress:
+        task = progress.add_task(action, total=None)
+        for item in items:
+            progress.advance(task)
+            yield item
 
 
 class _Messages(logging.Handler):

@@ -2,16 +2,16 @@
 
 import json
 from collections.abc import Callable, Iterable, Iterator
-from typing import Annotated, Any, Literal, TypeVar
+from typing import Annotated, Any, Literal
 
 from typer import Argument, Option
 
 from pcfg_torch.cli import options
-from pcfg_torch.cli.console import tell
+from pcfg_torch.cli.console import Item, counted, tell
+from pcfg_torch.corpus.formats import SUFFIX_FORMATS
+from pcfg_torch.corpus.sources import format_suffix
 from pcfg_torch.corpus.tree import MAX_DEPTH
 from pcfg_torch.errors import InputError
-
-Item = TypeVar("Item")
 
 _COMMONEST = 12
 
@@ -76,9 +76,12 @@ def treebank(
         max_depth=max_depth,
         counts=counts,
     )
-    sentences = options.with_heads(sentences, head_rules)
+    sentences = counted(
+        options.with_heads(sentences, head_rules), "read", beside_output=bool(to and not output)
+    )
 
     if to or output:
+        to = to or SUFFIX_FORMATS.get(format_suffix(output or "-"))
         corpus.write(_tapped(sentences, statistics.add), output or "-", to)
     else:
         statistics = corpus.Statistics.of(sentences)

@@ -2,12 +2,12 @@
 
 import sys
 from collections.abc import Sequence
-from typing import Annotated
+from typing import Annotated, Any
 
 from typer import Option
 
 from pcfg_torch.cli import options
-from pcfg_torch.cli.console import tell
+from pcfg_torch.cli.console import counted, tell
 from pcfg_torch.corpus.tree import MAX_DEPTH
 
 GivenTags = Annotated[bool, Option("--given-tags", help="Hold a model of words to the input's tags.")]
@@ -16,7 +16,7 @@ MaxLength = Annotated[
 ]
 
 
-def _read_ahead(files: Sequence[str] | None) -> dict[str, int]:
+def _read_ahead(files: Sequence[str] | None) -> dict[str, Any]:
     """Someone who types at a terminal wants each answer at once."""
     return {"window": 1} if not files and sys.stdin.isatty() else {}
 
@@ -50,7 +50,7 @@ def parse(
         model, sentences, decoder=decoder, given_tags=given_tags, max_length=max_length, **_read_ahead(files)
     )
     to = to or ("brackets" if "tree" in model.outputs else "conllu" if "heads" in model.outputs else "tagged")
-    for sentence in options.with_heads(parses, head_rules):
+    for sentence in counted(options.with_heads(parses, head_rules), "parsed", beside_output=True):
         print(corpus.format_sentence(sentence, to), end="")
 
 
@@ -74,9 +74,10 @@ def score(
 
     model = options.load_model(model_path, device, encoding, model_class)
     sentences = options.read_input(files, format, encoding, skip_bad, max_depth)
-    for value in training.score(
+    scores = training.score(
         model, sentences, given_tags=given_tags, max_length=max_length, **_read_ahead(files)
-    ):
+    )
+    for value in counted(scores, "scored", beside_output=True):
         print(value)
 
 

@@ -31,10 +31,10 @@ def _lay_out(tree: Tree) -> list[_Node]:
     pending = [(tree, nodes[0])]
     while pending:
         subtree, node = pending.pop()
-        for child in subtree.children:
-            node.children.append(_Node(child if isinstance(child, str) else child.label))
-            if not isinstance(child, str):
-                pending.append((child, node.children[-1]))
+        for item in subtree.children:
+            node.children.append(_Node(item if isinstance(item, str) else item.label))
+            if not isinstance(item, str):
+                pending.append((item, node.children[-1]))
         nodes.extend(node.children)
 
     for node in reversed(nodes):
