@@ -25,7 +25,7 @@ def shipped_configs() -> dict[str, Path]:
 
 
 def find_config(name: str | Path) -> Path:
-    """The file `name`, or else the shipped config called so (`mle`, `mle.yaml` or `configs/mle.yaml`)."""
+    """The file `name`, or the shipped config called so (`mle`, `configs/mle.yaml`), or a run folder's."""
     path = Path(name)
     if path.exists() and not path.is_dir():
         return path
@@ -33,5 +33,7 @@ def find_config(name: str | Path) -> Path:
     key = path.as_posix().removeprefix("configs/").removesuffix(".yaml")
     if key in shipped:
         return shipped[key]
+    if (path / "config.yaml").is_file():
+        return path / "config.yaml"
     guess = suggestion(key, shipped)
     raise InputError(f"{name}: no such config file.{guess} The shipped configs are: {', '.join(shipped)}.")

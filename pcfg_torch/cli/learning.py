@@ -15,7 +15,10 @@ Overwrite = Annotated[bool, Option("--overwrite", help="Replace what an earlier 
 
 def train(
     name: Annotated[
-        str, Argument(metavar="CONFIG", help=f"A YAML file, or one of: {', '.join(shipped_configs())}.")
+        str,
+        Argument(
+            metavar="CONFIG", help=f"A YAML file, a run folder, or one of: {', '.join(shipped_configs())}."
+        ),
     ],
     overrides: Annotated[
         list[str] | None, Argument(metavar="KEY=VALUE", help="Settings that replace the config's.")

@@ -22,7 +22,8 @@ _EXAMPLE = "Kim saw the curious dog with a telescope"
 _DENSE = {"kind": "pcfg", "nonterminals": 12, "preterminals": 16}
 _CONVERGENCE = {"epochs": 50, "tolerance": 1e-4}
 _CONFIGS: dict[str, dict[str, Any]] = {
-    "mle": {"model": {"kind": "treebank"}, "optimizer": "mle"},
+    # Grammar files are float64; with one dtype, the parser is compiled once.
+    "mle": {"model": {"kind": "treebank"}, "optimizer": "mle", "dtype": "float64"},
     "em": {"model": _DENSE, "optimizer": "em", "training": _CONVERGENCE | {"restarts": 3}},
     "em_brackets": {
         "model": _DENSE | {"constraints": "brackets"},

@@ -96,7 +96,7 @@ def test_a_run_is_replaced_only_when_asked(pcfg):
     first = pcfg(*arguments)
     model = Path("run/model.safetensors").read_bytes()
     assert "--overwrite" in pcfg(*arguments, "seed=1", status=1).err
-    assert pcfg(*arguments, "--resume").out == first.out
+    assert pcfg(*arguments, "--resume").out == pcfg("train", "run", "--resume").out == first.out
     assert Path("run/model.safetensors").read_bytes() == model
     pcfg(*arguments, "seed=1", "--overwrite")
     assert Path("run/model.safetensors").read_bytes() != model
