@@ -216,6 +216,7 @@ def model_input(sentence: Sentence, settings: Any) -> Sequence[str]:
     if sentence.tags is None:
         raise sentence.error(
             "this model reads tags, but the sentence has none; give trees, CoNLL-U or word/TAG text"
+            + (", or train with model.input=words" if hasattr(settings, "input") else "")
         )
     return sentence.tags
 

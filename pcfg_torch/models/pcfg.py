@@ -176,10 +176,7 @@ class PCFG(Model):
         return batch.trees
 
     def parse(self, sentences: Sequence[Sentence], decoder: str | None = None) -> list[Sentence | None]:
-        emissions = self.emissions()
-        # A word that training never saw says nothing about its symbol, but need not lose the parse.
-        unseen = emissions.isneginf().all(dim=0)
-        chart = self._chart(self.encode(sentences), emissions.masked_fill(unseen, 0.0))
+        chart = self._lenient_chart(sentences)
         trees = chart.mbr(labelled=True) if decoder == "mbr" else chart.viterbi()
         parses: list[Sentence | None] = []
         for each, found in zip(sentences, trees, strict=True):
@@ -189,10 +186,15 @@ class PCFG(Model):
             parses.append(Sentence(each.words, each.tags, tree) if tree else None)
         return parses
 
+    def span_marginals(self, sentences: Sequence[Sentence]) -> Float[Tensor, "batch start end"]:
+        return self._lenient_chart(sentences).span_marginals
+
     def symbols(self) -> Sequence[str]:
         return self.names
 
     def why_no_parse(self, sentence: Sentence) -> str | None:
+        if self._lenient_chart([sentence]).log_partition.isneginf().item():
+            return "no rules of the model derive it (see optimizer.smoothing)"
         for token in model_input(sentence, self.settings):
             if self.emissions.logits[:, self.vocabulary.index(token)].isneginf().all():
                 return (
@@ -223,6 +225,13 @@ class PCFG(Model):
         if len(outside := tokens[(tokens < 0) | (tokens >= size)]):
             raise ValueError(f"the token {int(outside[0])} is outside the vocabulary of {size}")
         return Batch(tokens, lengths)
+
+    def _lenient_chart(self, sentences: Sequence[Sentence]) -> Chart:
+        """A word that training never saw says nothing about its symbol, but need not lose the parse."""
+        emissions = self.emissions()
+        return self._chart(
+            self.encode(sentences), emissions.masked_fill(emissions.isneginf().all(dim=0), 0.0)
+        )
 
     def _chart(self, batch: Batch, lexicon: Float[Tensor, "T V"]) -> Chart:
         rules = DenseRules(self.binary(), self.root())

@@ -5,6 +5,7 @@ import logging
 import os
 from collections.abc import Mapping
 from pathlib import Path
+from textwrap import shorten
 from typing import Any
 
 import torch
@@ -61,7 +62,7 @@ def load(
     except InputError as error:
         raise InputError(error.reason, file) from None
     except (ValueError, LookupError, TypeError, AttributeError, RuntimeError) as error:
-        cause = " ".join(str(error).split())[:300]
+        cause = shorten(str(error).partition("[type=")[0], 300)  # What follows is pydantic's detail.
         raise InputError(
             f"the model is damaged, or is from a version that has other settings ({cause})", file
         ) from None

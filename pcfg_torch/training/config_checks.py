@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
-from pathlib import Path
 from typing import Any, get_args
 
 from pydantic import BaseModel, ValidationError
@@ -17,19 +16,12 @@ from pcfg_torch.training.optimizers import optimizer_options
 from pcfg_torch.training.scoring import choose_protocol
 
 
-def validate(raw: Mapping[str, Any], file: Path | None = None) -> Config:
-    try:
-        return _validate(raw)
-    except InputError as error:
-        raise InputError(str(error), file) from None
-
-
 def keys_of_kind(section: str, kind: str) -> list[str]:
     """The keys that a kind of model or optimizer takes."""
     return list(_keys(find_model_class(kind).Settings) if section == "model" else optimizer_options(kind))
 
 
-def _validate(raw: Mapping[str, Any]) -> Config:
+def validate(raw: Mapping[str, Any]) -> Config:
     known = ["extends", "model.kind", "optimizer.kind", *_keys(Config)]
     for section in ("model", "optimizer"):
         with suppress(InputError, KeyError, TypeError):  # These only improve suggestions.

@@ -34,6 +34,7 @@ def load_config(source: ConfigLike, overrides: Overrides = ()) -> Config:
     if isinstance(overrides, str):
         overrides = [overrides]
     pairs = overrides.items() if isinstance(overrides, Mapping) else map(_parse_override, overrides)
+    written = copy.deepcopy(raw)
     # Kinds go first, because a change of kind drops the keys that the new kind lacks.
     for key, value in sorted(pairs, key=lambda pair: not pair[0].endswith(".kind")):
         for part in reversed(key.split(".", 1 if key.startswith("grid.") else -1)):
@@ -41,7 +42,18 @@ def load_config(source: ConfigLike, overrides: Overrides = ()) -> Config:
         if key == "seed" and isinstance(raw.get("grid"), dict):
             raw["grid"].pop("seed", None)
         raw = _merge(raw, value)
-    return validate(_seeds_to_grid(raw), file)
+    try:
+        return validate(_seeds_to_grid(raw))
+    except InputError as error:
+        raise InputError(str(error), None if _is_valid(written) else file) from None
+
+
+def _is_valid(raw: dict[str, Any]) -> bool:
+    try:
+        validate(_seeds_to_grid(raw))
+    except InputError:
+        return False
+    return True
 
 
 def _read(file: Path, children: tuple[Path, ...]) -> dict[str, Any]:

@@ -21,7 +21,8 @@ SentenceLike = Sentence | str | Sequence[str]
 _log = logging.getLogger(__name__)
 
 _WINDOW = 1024  # Sentences read ahead, to be batched by length.
-_NAMED = 5  # Failures that get a warning of their own, before the rest are only counted.
+# The first few failures get a warning each, then only those with a new cause; the rest are just counted.
+_NAMED, _CAUSES = 5, 100
 
 
 @dataclass
@@ -83,6 +84,9 @@ def span_marginals(model: Model, sentence: SentenceLike) -> tuple[Sequence[str],
     ((cleaned, found),) = runner.stream(_cleaned(model, [sentence]), model.span_marginals)
     if not isinstance(found, torch.Tensor):
         raise cleaned.error(f"the sentence has no span marginals: {found or 'it has no words to parse'}")
+    if not found.any():
+        cause = model.why_no_parse(visible(cleaned, ["tags"])) or "the model gives it no probability"
+        _log.warning("%s", cleaned.error(f"the sentence has no parse, so its marginals are zero: {cause}"))
     return cleaned.words, found.cpu()
 
 
@@ -114,6 +118,7 @@ class Runner:
     warn: bool = True
 
     def __post_init__(self) -> None:
+        self._causes: set[str] = set()
         if self.window < 1:
             raise InputError(f"the window must hold at least 1 sentence, not {self.window}")
 
@@ -190,8 +195,11 @@ class Runner:
             return
         failures.no_parse += result is None
         failures.too_long += result is not None
-        if self.warn and failures.no_parse + failures.too_long <= _NAMED:
-            cause = result or self.model.why_no_parse(sentence)
+        if not self.warn or len(self._causes) >= _CAUSES:
+            return
+        cause = str(result or self.model.why_no_parse(sentence) or "")
+        if failures.no_parse + failures.too_long <= _NAMED or cause not in self._causes:
+            self._causes.add(cause)
             problem = "has no parse" if result is None else f"has too many words ({len(sentence)})"
             message = f"sentence {failures.sentences} {problem}" + (f": {cause}" if cause else "")
             _log.warning("%s", sentence.error(message))

@@ -104,11 +104,12 @@ class Trial:
                 if self.epochs_done:  # Until a step has worked, a mistaken config must leave no run behind.
                     checkpoint(True)
                 continue
-            while not self.position.stopped:
-                if until is not None and self.epochs_done >= until:
-                    return self._summarize(self.position)
-                self._epoch(self.position, checkpoint)
-                checkpoint(False)
+            with self.job.reporter.task(self._title(), self._epochs, self.position.epoch) as advance:
+                while not self.position.stopped:
+                    if until is not None and self.epochs_done >= until:
+                        return self._summarize(self.position)
+                    self._epoch(self.position, checkpoint, advance)
+                    checkpoint(False)
             if self.position.best_tensors is not None:
                 self.model.load_state_dict(self.position.best_tensors)
             if not any(stage.epochs != 0 for stage in self.stages[self.stage_index + 1 :]):
@@ -180,31 +181,33 @@ class Trial:
                 self._plan = limit, [[Shard(batch, split=True)] for batch in batches], list(map(len, batches))
         return self._plan
 
-    def _epoch(self, position: Position, checkpoint: Callable[[bool], None]) -> None:
+    def _epoch(
+        self, position: Position, checkpoint: Callable[[bool], None], advance: Callable[[float], None]
+    ) -> None:
         job, learner = self.job, self.learner
         assert learner is not None
         limit, steps, sizes = self._steps(learner, position.epoch)
         place = (self.restart, self.stage_index, position.epoch)
         order = random.Random(job.reseed(*place)).sample(range(len(steps)), len(steps))
-        title = f"{self._title()}, epoch {position.epoch + 1}/{self._epochs}"
-        with job.reporter.task(title, sum(map(len, steps)), position.step) as advance:
+        share = 1 / max(1, sum(map(len, steps)))  # Of an epoch, for each shard.
+        advance(position.step * share)
 
-            def abandon() -> bool:
-                advance()
-                return job.interrupts.received is not None
+        def abandon() -> bool:
+            advance(share)
+            return job.interrupts.received is not None
 
-            while position.step < len(steps):
-                started, index = time.perf_counter(), order[position.step]
-                job.interrupts.check()
-                job.reseed(*place, position.step, distributed.rank())
-                if job.options.lr_decay:
-                    self._decay(learner, (position.epoch + position.step / len(steps)) / self._epochs)
-                position.totals += learner.step(steps[index], sizes[index], abandon)
-                position.step += 1
-                position.seconds += time.perf_counter() - started
-                if not learner.full_batch:
-                    advance()
-                checkpoint(False)
+        while position.step < len(steps):
+            started, index = time.perf_counter(), order[position.step]
+            job.interrupts.check()
+            job.reseed(*place, position.step, distributed.rank())
+            if job.options.lr_decay:
+                self._decay(learner, (position.epoch + position.step / len(steps)) / self._epochs)
+            position.totals += learner.step(steps[index], sizes[index], abandon)
+            position.step += 1
+            position.seconds += time.perf_counter() - started
+            if not learner.full_batch:
+                advance(share)
+            checkpoint(False)
         self._finish_epoch(position, learner, limit)
 
     def _decay(self, learner: Learner, fraction: float) -> None:

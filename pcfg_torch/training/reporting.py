@@ -58,18 +58,18 @@ class Reporter:
             self._printed_at = time.monotonic()
 
     @contextmanager
-    def task(self, title: str, total: int | None = None, done: int = 0) -> Iterator[Callable[[], None]]:
-        """Show some work; call what this gives after each of its `total` parts."""
+    def task(self, title: str, total: int | None = None, done: float = 0) -> Iterator[Callable[..., None]]:
+        """Show some work; call what this gives as its `total` parts get done."""
         bar, started = self._bar, time.monotonic()
-        shown = bar and bar.add_task(title, total=total, completed=done, visible=True)
+        shown = bar and bar.add_task(title, total=total, completed=done)
 
-        def advance() -> None:
+        def advance(parts: float = 1) -> None:
             nonlocal done
-            done += 1
+            done += parts
             if bar:
                 bar.update(shown, completed=done)
             elif self.progress and time.monotonic() - max(started, self._printed_at) > _TASK_SECONDS:
-                self.say(f"{title}: {done:,} of {total:,}")
+                self.say(f"{title}: {done / (total or 1):.0%}")
 
         try:
             yield advance

@@ -68,6 +68,15 @@ def baselines_for(model: Model, gold: Iterable[Sentence], protocol: str | None) 
     wanted = {"f1": "tree" in model.outputs, "directed": "heads" in model.outputs}
     protocol = choose_protocol(model.settings, protocol)
     found = evaluation.baselines(gold, protocol, punctuation_tags=model.cleaning.punctuation_tags)
+    if not isinstance(resolve_protocol(protocol), str):
+        # Baselines have no labels or tags of their own, and a binary tree bounds no labelled score.
+        found = {
+            f"{name}_unlabelled" if "f1" in scores else name: {
+                k: v for k, v in scores.items() if k != "tag_accuracy"
+            }
+            for name, scores in found.items()
+            if name != "upper_bound"
+        }
     return {name: scores for name, scores in found.items() if any(wanted.get(key) for key in scores)}
 
 

@@ -31,6 +31,8 @@ def read_split(data: DataConfig, split: str, counts: ReadCounts) -> list[Sentenc
         remedy = (
             f"fetch it with `{command}`, or point PCFG_DATA at your copy" if command else "check the path"
         )
+        if command and split != "train":
+            remedy += "; to train on a corpus of your own, also set data.dev and data.test, or make them null"
         raise InputError(f"no such file or folder (data.{split}); {remedy}", error.file) from None
     if counts.bad:
         _log.warning("data.%s: %s", split, counts)

@@ -111,7 +111,8 @@ class Learner:
         trials: list[Totals] = []
 
         def closure() -> float:
-            trials.append(self._accumulate(shards, size, lambda: False))
+            # A line search has moved the parameters, so only the first pass can be abandoned.
+            trials.append(self._accumulate(shards, size, (lambda: False) if trials else abandon))
             return trials[-1].loss / size
 
         self.optimizer.step(closure)

@@ -40,7 +40,7 @@ def test_shipped_configs_load_by_name_and_resolve_to_themselves(name, tmp_path, 
 def test_mistakes_are_named(override, message):
     with pytest.raises(pt.InputError) as error:
         load_config("em", [override])
-    assert message in str(error.value)
+    assert message in str(error.value) and "em.yaml" not in str(error.value)
 
 
 @pytest.mark.parametrize(

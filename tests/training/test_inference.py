@@ -47,6 +47,12 @@ def test_failures_get_flat_trees_and_a_counted_warning(model, caplog):
     assert values[1] == values[2] == -math.inf and math.isnan(values[3]) and math.isfinite(values[5])
 
 
+def test_each_new_cause_is_named_however_late_it_comes(caplog):
+    model = train({"model": SMALL_PCFG, "training": {"epochs": 1}}, data={"train": treebank()}).model
+    list(score(model, ["the yak"] * 20 + ["the gnu"]))
+    assert (caplog.text.count("'yak'"), caplog.text.count("'gnu'")) == (5, 1)
+
+
 def test_a_chart_over_the_memory_limit_loses_only_its_own_sentence(model, monkeypatch, caplog):
     monkeypatch.setenv("PCFG_MAX_CHART_GB", "2e-5")
     values = list(score(model, ["the dog", "dog " * 60, "a cat"]))
@@ -71,7 +77,8 @@ def test_wrong_arguments_are_refused_at_once(model):
 
 def test_evaluation_counts_a_failed_sentence_against_the_model():
     config = {"model": SMALL_PCFG | {"constraints": "labels"}, "optimizer": "mle"}
-    model = train(config, data={"train": treebank()}).model
-    assert evaluate(model, treebank())["f1"] == 100
+    run = train(config, data={"train": treebank(), "test": treebank()})
+    model, baselines = run.model, run.metrics["baselines"]["test"]
+    assert run.metrics["test"]["f1"] == 100 and all(name.endswith("_unlabelled") for name in baselines)
     scores = evaluate(model, treebank(), max_length=6)
     assert scores["too_long"] == sum(len(each) > 6 for each in treebank()) and scores["recall"] < 90
