@@ -1,11 +1,14 @@
+# The neural PCFG, learned from words alone and sized for two cores. neural_ptb.yaml has the paper's settings.
 model:
   kind: neural
-  nonterminals: 16
-  preterminals: 32
+  nonterminals: 30
+  preterminals: 60
   width: 64
   vocab_size: 3000
+  # On this little text the seed decides the trees, unless the start and two small biases steer training.
   init: distributional
-  ending_bias: 0.5
+  ending_bias: 0.3
+  right_bias: 0.1 # Suits English. Set it to 0 for a language that you know nothing about.
 optimizer: {kind: adam, lr: 0.005, betas: [0.75, 0.999], fused: true}
 data:
   train:
@@ -22,6 +25,7 @@ training:
   batch_cells: 30000
   clip: 3
   lr_decay: linear
+  patience: 3
 evaluation:
   protocol: kim2019
 output: runs/neural
