@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Sequence
+from copy import copy
 from functools import partial
 from itertools import islice
 from math import inf
@@ -195,6 +196,12 @@ class BaseChart(ABC, Generic[Structure]):
 
     # Machinery
 
+    def _blank(self) -> Self:
+        """A copy with no cached answers, which is what an autograd graph may hold on to."""
+        chart = copy(self)
+        vars(chart).pop("_answers", None)
+        return chart
+
     def _zeros(self, *shape: int) -> Tensor:
         return next(iter(self.weights.values())).new_zeros(shape)
 
@@ -223,14 +230,9 @@ class BaseChart(ABC, Generic[Structure]):
         """Differentiate with respect to zeros added to the weights, which leaves the caller's tensors alone."""
         differentiable = wants_gradients(self.weights)
         with torch.inference_mode(False), torch.enable_grad():
-            weights = {
-                name: weight.clone()
-                if weight.is_inference()
-                else weight
-                if differentiable
-                else weight.detach()
-                for name, weight in self.weights.items()
-            }
+            weights = {name: w.clone() if w.is_inference() else w for name, w in self.weights.items()}
+            if not differentiable:
+                weights = {name: weight.detach() for name, weight in weights.items()}
             probes = {name: self._zeros().requires_grad_().expand(shape) for name, shape in shapes.items()}
             for name, probe in probes.items():
                 weights[name] = probe + weights[name] if name in weights else probe.clone()
@@ -258,15 +260,22 @@ class BaseChart(ABC, Generic[Structure]):
             if len(lengths) == 1:
                 raise
         # Outside the handler, whose traceback holds the failed attempt's memory.
-        halves = [self._select(weights, lengths, rows) for rows in torch.arange(len(lengths)).chunk(2)]
-        return torch.cat([checkpoint(self._log_partition, *half, use_reentrant=False) for half in halves])
+        halves = [
+            self._select(weights, lengths, rows) for rows in torch.arange(len(lengths), device="cpu").chunk(2)
+        ]
+        return torch.cat(
+            [checkpoint(self._blank()._log_partition, *half, use_reentrant=False) for half in halves]
+        )
 
     def _guarded(self, weights: Weights, lengths: Tensor) -> Tensor:
         """The tuned pass; what its guard rejects is redone in float64, and failing that on the reference."""
         tuned = self._run_tuned(weights, lengths)
         if tuned is None:
             return self._reference(weights, lengths)
-        values = attach(tuned, weights, partial(self._reference, lengths=lengths))
+        blank = self._blank()
+        values = attach(
+            tuned, weights, *(partial(f, lengths=lengths) for f in (blank._run_tuned, blank._reference))
+        )
         (rows,) = tuned.inexact.nonzero(as_tuple=True)
         if not len(rows):
             return values

@@ -25,7 +25,7 @@ def checked_lengths(lengths: Lengths, batch: int, longest: int) -> Tensor:
     """Lengths as a CPU tensor, where loops can read them without waiting for a GPU."""
     if batch < 1 or longest < 1:
         raise ValueError(f"a chart needs at least one sentence and one word, got {batch} of length {longest}")
-    found = torch.full((batch,), longest) if lengths is None else torch.as_tensor(lengths, device="cpu")
+    found = torch.as_tensor([longest] * batch if lengths is None else lengths, device="cpu")
     if found.shape != (batch,) or found.is_floating_point():
         raise ValueError(f"lengths must be {batch} integers, got {found.dtype} of shape {list(found.shape)}")
     values = found.tolist()
@@ -33,7 +33,7 @@ def checked_lengths(lengths: Lengths, batch: int, longest: int) -> Tensor:
         if not 1 <= length <= longest:
             raise ValueError(f"lengths[{row}] is {length}, but must be between 1 and {longest}")
     with torch.inference_mode(False):  # autograd will save it when marginals are asked for
-        return torch.tensor(values)
+        return torch.tensor(values, device="cpu")
 
 
 def in_one_precision(weights: Weights) -> Weights:
@@ -47,7 +47,7 @@ def in_one_precision(weights: Weights) -> Weights:
 
 def word_mask(lengths: Tensor, longest: int, device: torch.device) -> Tensor:
     """[B, n], true at real words."""
-    return (torch.arange(longest) < lengths[:, None]).to(device)
+    return (torch.arange(longest, device="cpu") < lengths[:, None]).to(device)
 
 
 def span_mask(lengths: Tensor, longest: int, device: torch.device) -> Tensor:
@@ -74,7 +74,7 @@ def span_weights(
         else:
             weights["label_scores"] = scores.masked_fill(padding[..., None], 0)
     if required is not None or forbidden is not None:
-        banned = torch.zeros(shape, dtype=torch.bool)
+        banned = torch.zeros(shape, dtype=torch.bool, device="cpu")
         marks = banned.numpy()
         for row, start, end in _each_bracket("forbidden", forbidden, lengths):
             marks[row, start, end] = True

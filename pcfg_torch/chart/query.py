@@ -42,7 +42,7 @@ class lazy(Generic[Result]):
     def __get__(self, chart: Any, owner: type | None = None) -> Result:
         if chart is None:
             return self  # type: ignore[return-value]
-        key = f"_{self.name}_{torch.is_grad_enabled()}"
-        if key not in chart.__dict__:
-            chart.__dict__[key] = self.compute(chart)
-        return chart.__dict__[key]
+        answers, key = vars(chart).setdefault("_answers", {}), (self.name, torch.is_grad_enabled())
+        if key not in answers:
+            answers[key] = self.compute(chart)
+        return answers[key]

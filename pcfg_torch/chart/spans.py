@@ -10,7 +10,7 @@ from jaxtyping import Float
 from torch import Tensor
 from torch.nn.functional import pad
 
-from pcfg_torch.chart import inputs
+from pcfg_torch.chart import forest, inputs
 from pcfg_torch.chart.base import BaseChart, Shapes
 from pcfg_torch.chart.forest import Derivation, Forest
 from pcfg_torch.chart.inputs import Brackets, Lengths
@@ -21,7 +21,7 @@ from pcfg_torch.kernels.adjoint import TunedPass, Weights
 from pcfg_torch.rules.base import Cells, Choices, Item, Rules
 from pcfg_torch.rules.free import FreeRules
 from pcfg_torch.rules.sparse import SparseRules
-from pcfg_torch.semirings import LOG, Semiring
+from pcfg_torch.semirings import LOG, MAX, Semiring
 
 
 class _Tables(NamedTuple):
@@ -123,14 +123,15 @@ class Chart(BaseChart[SpanTree]):
             totals.append(
                 semiring.sum(semiring.times(cell[..., 0, :], semiring.convert(root[:, symbols])), -1)
             )
-        return torch.stack(totals, -1)[..., torch.arange(len(lengths)), lengths - 1], tables
+        return torch.stack(totals, -1)[..., range(len(lengths)), (lengths - 1).tolist()], tables
+
+    @lazy
+    def _host_weights(self) -> dict[str, np.ndarray]:
+        return {name: weight.detach().cpu().numpy() for name, weight in self.weights.items()}
 
     def _forest(self, tables: _Tables, row: int) -> Forest[SpanTree]:
         length = int(self.lengths[row])
-        weights = {
-            name: (weight if name in self._shared else weight[row]).detach().cpu().numpy()
-            for name, weight in self.weights.items()
-        }
+        weights = {name: w if name in self._shared else w[row] for name, w in self._host_weights.items()}
         by_symbol = [self._square([cell[row] for cell in table[:length]], length) for table in tables[:2]]
         by_rank = [
             _by_span([cell[row] for cell in table[:length]], length)
@@ -229,13 +230,25 @@ class Chart(BaseChart[SpanTree]):
     @query
     def viterbi(self) -> list[SpanTree | None]:
         """Each sentence's best tree; None where there is no parse."""
+        chart = self._additive("viterbi")
         if self.backend != "reference":
             self._require_memory(self.lengths)
-            weights = {name: self._unexpanded(name, weight.detach()) for name, weight in self.weights.items()}
-            found = self._rules(weights).best_nodes(weights, self.lengths, self._backend)
+            weights = {
+                name: chart._unexpanded(name, weight.detach()) for name, weight in chart.weights.items()
+            }
+            found = chart._rules(weights).best_nodes(weights, self.lengths, self._backend)
             if found is not None:
                 return [SpanTree.from_preorder(nodes.tolist()) if len(nodes) else None for nodes in found]
-        return super().viterbi()
+        return chart._walk(MAX, forest.best)
+
+    @query
+    def cross_entropy(self, other: Self) -> Float[Tensor, " batch"]:
+        """-E[log other(tree)] under this chart; inf where `other` rules out a tree that this allows."""
+        if (emissions := other.weights.get("emissions")) is not None:
+            # What a word adds to every tree changes no probability, but would cancel away digits.
+            peak, other = emissions.detach().amax(-1, keepdim=True).nan_to_num(neginf=0), other._blank()
+            other.weights = other.weights | {"emissions": emissions - peak}
+        return super().cross_entropy(other)
 
     @query
     def mbr(self, labelled: bool = False) -> list[SpanTree | None]:
@@ -300,8 +313,8 @@ def _by_span(cells: list[Tensor], length: int) -> Tensor:
     """Cells [..., start, k] by width as one table [..., start, end, k] of the spans within `length`."""
     table = cells[0].new_full((*cells[0].shape[:-2], length + 1, length + 1, cells[0].shape[-1]), -inf)
     kept = [cell[..., : length - width + 1, :] for width, cell in enumerate(cells, 1)]
-    starts = torch.cat([torch.arange(cell.shape[-2]) for cell in kept])
-    widths = torch.cat([torch.full((cell.shape[-2],), width) for width, cell in enumerate(kept, 1)])
+    starts = torch.cat([torch.arange(cell.shape[-2], device=table.device) for cell in kept])
+    widths = torch.cat([starts.new_full((cell.shape[-2],), width) for width, cell in enumerate(kept, 1)])
     table[..., starts, starts + widths, :] = torch.cat(kept, -2)
     return table
 

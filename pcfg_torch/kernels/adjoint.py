@@ -22,23 +22,40 @@ class TunedPass(Protocol):
         ...
 
 
-def attach(tuned: TunedPass, weights: Weights, reference: Callable[[Weights], Tensor]) -> Tensor:
-    """`tuned.log_partition` as a function of `weights`. Second and higher derivatives come from `reference`."""
-    return _Inside.apply(tuned, reference, list(weights), *weights.values())
+def attach(
+    tuned: TunedPass,
+    weights: Weights,
+    rerun: Callable[[Weights], Any],
+    reference: Callable[[Weights], Tensor],
+) -> Tensor:
+    """`tuned.log_partition` as a function of `weights`. Second and higher derivatives come from `reference`.
+
+    The graph keeps both functions, so they must not hold its outputs: Python cannot collect such a cycle.
+    """
+    return _Inside.apply(tuned, rerun, reference, list(weights), *weights.values())
 
 
 class _Inside(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: Any, tuned: TunedPass, reference: Any, names: list[str], *weights: Tensor) -> Tensor:
-        ctx.tuned, ctx.reference, ctx.names = tuned, reference, names
-        ctx.save_for_backward(*weights)
+    def forward(
+        ctx: Any, tuned: TunedPass, rerun: Any, reference: Any, names: list[str], *weights: Tensor
+    ) -> Tensor:
+        ctx.rerun, ctx.reference, ctx.names = rerun, reference, names
+        # The pass rides on a saved tensor, so that backward and activation checkpointing free its tables.
+        carrier = torch.empty(1, device="cpu")
+        vars(carrier.untyped_storage())["tuned"] = tuned
+        ctx.save_for_backward(carrier, *weights)
         return tuned.log_partition.clone()
 
     @staticmethod
     def backward(ctx: Any, seed: Tensor) -> tuple[Tensor | None, ...]:
-        wanted = [name for name, needed in zip(ctx.names, ctx.needs_input_grad[3:], strict=True) if needed]
-        found = _Outside.apply(ctx.tuned, ctx.reference, ctx.names, wanted, seed, *ctx.saved_tensors)
-        return None, None, None, *map(dict(zip(wanted, found, strict=True)).get, ctx.names)
+        carrier, *weights = ctx.saved_tensors
+        if (tuned := vars(carrier.untyped_storage()).get("tuned")) is None:  # an offloading hook made a copy
+            with full_precision():
+                tuned = ctx.rerun(dict(zip(ctx.names, weights, strict=True)))
+        wanted = [name for name, needed in zip(ctx.names, ctx.needs_input_grad[4:], strict=True) if needed]
+        found = _Outside.apply(tuned, ctx.reference, ctx.names, wanted, seed, *weights)
+        return None, None, None, None, *map(dict(zip(wanted, found, strict=True)).get, ctx.names)
 
 
 class _Outside(torch.autograd.Function):

@@ -34,15 +34,18 @@ class Backend(NamedTuple):
     def uses_numba(self, like: Tensor) -> bool:
         return self.path == "auto" and like.device.type == "cpu"
 
+    def _products(self, dtype: torch.dtype) -> str:
+        return self.products if dtype == torch.float32 else "full"  # the guard redoes sentences in float64
+
     def epsilon(self, dtype: torch.dtype) -> float:
-        return {"tf32": 2.0**-10, "bfloat16": 2.0**-7}.get(self.products, torch.finfo(dtype).eps)
+        return {"tf32": 2.0**-10, "bfloat16": 2.0**-7}.get(self._products(dtype), torch.finfo(dtype).eps)
 
     def matmul(self, a: Tensor, b: Tensor) -> Tensor:
         """[B, m, k] x [1 or B, k, n]"""
         b = b[0] if len(b) == 1 else b  # one GEMM for the whole batch
-        if self.products == "bfloat16":
+        if self._products(a.dtype) == "bfloat16":
             return (a.bfloat16() @ b.bfloat16()).to(a.dtype)
-        if self.products == "tf32":
+        if self._products(a.dtype) == "tf32":
             with _cuda_products("tf32"):
                 return a @ b
         if self.uses_numba(a) and b.dim() == 2:

@@ -44,7 +44,7 @@ def workspace(dtype: np.dtype, **shapes: tuple[int, ...]) -> Iterator[dict[str, 
     except IndexError:
         memory = np.empty(0, np.uint8)
     if len(memory) < sum(sizes):
-        memory = torch.empty(sum(sizes), dtype=torch.uint8).numpy()
+        memory = torch.empty(sum(sizes), dtype=torch.uint8, device="cpu").numpy()
     starts = accumulate(sizes, initial=0)
     yield {name: np.ndarray(shape, dtype, memory, next(starts)) for name, shape in shapes.items()}
     if len(memory) <= _MOST_IDLE_BYTES:

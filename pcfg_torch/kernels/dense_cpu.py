@@ -26,7 +26,7 @@ class DenseCpuPass(ScaledPass):
 
     def _inside(self) -> tuple[Tensor, Tensor]:
         words = self.inputs["words"]
-        spans = self.inputs.get("spans", torch.empty(0, 0, 0, dtype=torch.float64))
+        spans = self.inputs.get("spans", words.new_empty(0, 0, 0, dtype=torch.float64))
         labels = self.inputs.get("labels", words.new_empty(0, 0, 0, 0))
         inputs = self.binary, self.peaks, words, self.inputs["root"], spans, labels, self.lengths
         self.batch = Batch(*map(array, inputs))

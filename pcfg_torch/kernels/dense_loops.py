@@ -59,8 +59,8 @@ def _share(s: Sentence, i: int, j: int) -> float:
     for k in range(i + 1, j):
         top = max(top, s.exponents[i * s.posts + k] + s.exponents[k * s.posts + j])
     for k in range(i + 1, j):
-        gap = top - s.exponents[i * s.posts + k] - s.exponents[k * s.posts + j]
-        s.shares[k - i] = _HALVES[int(gap) if gap < len(_HALVES) else -1]
+        gap = top - (s.exponents[i * s.posts + k] + s.exponents[k * s.posts + j])
+        s.shares[k - i] = _HALVES[int(gap) if 0 <= gap < len(_HALVES) else -1]
     return top
 
 

@@ -91,7 +91,7 @@ class SpansCpuPass:
         self.tables = _filled(self.scores, self.lengths, best_only=False)
         self.whole = np.arange(len(lengths)), 0, self.lengths
         self.log_partition = torch.from_numpy(self.tables[self.whole]).to(next(iter(weights.values())).dtype)
-        self.inexact = torch.zeros(len(lengths), dtype=torch.bool)
+        self.inexact = torch.zeros_like(lengths, dtype=torch.bool)
 
     def gradients(self, seed: Tensor, names: Collection[str]) -> Weights:
         counts = np.zeros_like(self.scores)

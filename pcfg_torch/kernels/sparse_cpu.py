@@ -40,6 +40,8 @@ class SparseCpuPass:
         lengths: Tensor,
     ) -> None:
         self.rules, self.close, self.weights = rules, close, weights
+        if weights["unary"].dtype != torch.float64:
+            close(weights["unary"])  # raises if a cycle weighs 1 to the precision that it was given in
         logs = {name: with_batch(weights[name], 1).double() for name in ("binary", "root")}
         logs |= {
             "chains": close(with_batch(weights["unary"], 1).double()),
@@ -50,7 +52,7 @@ class SparseCpuPass:
             scaled(logs["root"], 1),
             scaled(logs["words"], 1),
         )
-        spans = weights.get("span_scores", torch.empty(0, 0, 0)).double()
+        spans = weights.get("span_scores", root_peak.new_empty(0, 0, 0)).double()
         if "label_scores" in weights:
             logs["labels"] = weights["label_scores"].double()
             linear["labels"], peaks = scaled(logs["labels"], 1)
@@ -65,7 +67,7 @@ class SparseCpuPass:
         self.totals, self.scales, self.least = np.empty((3, len(lengths)))
         with without_denormals():
             in_parallel(self._inside, deal(self.batch.lengths))
-        padding = torch.arange(word_peaks.shape[1]) >= lengths[:, None]
+        padding = torch.arange(word_peaks.shape[1], device="cpu") >= lengths[:, None]
         self.word_peaks = word_peaks.masked_fill(padding, 0)
         offset = self.word_peaks.sum(1) + root_peak
         values = torch.from_numpy(self.totals).log() + torch.from_numpy(self.scales) + offset
@@ -88,7 +90,7 @@ class SparseCpuPass:
         for row in rows:
             length, root = self.batch.lengths[row], self.grammar.root[row % len(self.grammar.root)]
             layout = Layout.of(length, len(root), root.itemsize)
-            chart = torch.empty(layout.size, dtype=torch.float64).numpy()  # torch aligns its memory
+            chart = self.linear["root"].new_empty(layout.size).numpy()  # torch aligns its memory
             scales, gains = np.empty((2, length + 1, layout.strides[1]))
             self.tables[row] = tables = Tables(chart, scales, gains, layout)
             with self._scratch(layout, outside=False) as scratch:

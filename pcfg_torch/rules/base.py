@@ -106,7 +106,7 @@ class Rules(ABC):
         return type(self) is type(other)
 
     def additive(self, question: str) -> "Rules":
-        """The same grammar in a form where a tree's score is a sum of weights."""
+        """The same grammar in the form that the named query needs: one where a tree's score is a sum of weights."""
         return self
 
     def tuned(self, weights: Weights, lengths: Tensor, backend: Backend) -> TunedPass | None:

@@ -15,6 +15,8 @@ from pcfg_torch.rules.base import Cells, Choices, Item, Rules, Step
 from pcfg_torch.rules.closure import UnaryClosure
 from pcfg_torch.semirings import LOG, MAX, Semiring
 
+_NEARLY_FREE = -0.05  # nats
+
 
 class SparseRules(Rules):
     """A grammar over S symbols in which a rule that is not listed has weight zero.
@@ -72,6 +74,15 @@ class SparseRules(Rules):
             and np.array_equal(self._index.binary.rows, other._index.binary.rows)
             and np.array_equal(self._index.unary.rows, other._index.unary.rows)
         )
+
+    def additive(self, question: str) -> Rules:
+        """In float32, a large score can swallow the weight of a nearly free cycle, and a walk go round for ever."""
+        tops, bottoms = self._index.closure.pairs.T
+        if question in ("viterbi", "topk") and self.unary.dtype != torch.float64 and (tops == bottoms).any():
+            cycles = self._index.closure.weigh(MAX, self.unary.detach())[..., np.flatnonzero(tops == bottoms)]
+            if (cycles > _NEARLY_FREE).any():
+                return self.with_weights(unary=self.unary.double())
+        return self
 
     def step(self, semiring: Semiring, backend: Backend) -> Step:
         fused = backend.path == "triton" and semiring is MAX and not torch.is_grad_enabled()

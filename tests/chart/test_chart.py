@@ -1,5 +1,7 @@
 """What the contract suite does not reach: known values, edge cases, bad input, and life inside a network."""
 
+import gc
+import weakref
 from math import comb, inf, log, nan
 
 import pytest
@@ -188,6 +190,85 @@ def test_inside_a_network(wrap):
     found, expected = wrap(loss)(*inputs), loss(*inputs)
     assert_close(found, expected)
     assert_close(torch.autograd.grad(found, inputs), torch.autograd.grad(expected, inputs))
+
+
+@pytest.mark.parametrize("scale", [1, 100], ids=["tuned", "guarded"])
+def test_charts_and_their_tables_are_freed_without_the_collector(scale, monkeypatch):
+    binary, root, emissions = dense()
+    passes, tuned = weakref.WeakSet(), Chart._tuned
+    monkeypatch.setattr(Chart, "_tuned", lambda *args: passes.add(found := tuned(*args)) or found)
+    gc.disable()
+    try:
+        chart = Chart(DenseRules(binary * scale, root), emissions)
+        total, alive = (chart.log_partition + chart.entropy).sum(), weakref.ref(chart)
+        assert passes
+        del chart
+        assert alive() is None
+        del total
+        checkpointed = checkpoint(
+            lambda b: Chart(DenseRules(b, root), emissions).log_partition.sum(),
+            binary * scale,
+            use_reentrant=False,
+        )
+        assert not passes
+        checkpointed.backward()
+    finally:
+        gc.enable()
+
+
+def test_saved_tensors_may_be_offloaded():
+    inputs = dense()
+    with torch.autograd.graph.saved_tensors_hooks(lambda x: x.detach().clone(), lambda x: x):
+        offloaded = loss(*inputs)
+    assert_close(torch.autograd.grad(offloaded, inputs), torch.autograd.grad(loss(*inputs), inputs))
+
+
+@BACKENDS
+@pytest.mark.parametrize("mask", [-1e9, -1e25])
+def test_finite_masks_act_as_zeros(mask, backend):
+    binary, root, emissions = dense(n=30)
+    banned = torch.rand(2, 31, 31, generator=torch.Generator().manual_seed(0)).triu(2) > 0.8
+    banned[:, 0] = False
+    masked, exact = (
+        Chart(
+            DenseRules(binary, root),
+            emissions,
+            None,
+            zeros(2, 31, 31).masked_fill(banned, value),
+            backend=backend,
+        )
+        for value in (mask, -inf)
+    )
+    assert_close((masked.log_partition, masked.span_marginals), (exact.log_partition, exact.span_marginals))
+
+
+def test_entropy_survives_large_emissions():
+    rules = DenseRules(zeros(1, 2, 2), zeros(1))
+    assert_close(Chart(rules, torch.full((1, 3, 1), -1e5)).entropy, torch.tensor([log(2)]))
+
+
+def test_the_default_device_does_not_matter():
+    binary, root, emissions = dense()
+    expected = Chart(DenseRules(binary, root), emissions, required=[[(0, 2)], []])
+    with torch.device("meta"):
+        chart = Chart(DenseRules(binary, root), emissions, required=[[(0, 2)], []])
+        found = chart.span_marginals, chart.viterbi(), chart.topk(2)
+    assert_close(found[0], expected.span_marginals)
+    assert found[1:] == (expected.viterbi(), expected.topk(2))
+
+
+@pytest.mark.parametrize("backend", ["auto", "reference"])
+def test_cycles_at_the_edge_of_divergence(backend):
+    def chart(index, unary):
+        rules = SparseRules(
+            zeros(0, 3).long(), zeros(0), torch.tensor([0, -inf, -inf]), torch.tensor(index), unary
+        )
+        return Chart(rules, torch.full((1, 1, 1), -300.0), backend=backend)
+
+    nearly = chart([[0, 0], [0, 2]], torch.tensor([-1e-5, -1.3]))
+    assert nearly.viterbi() == nearly.topk(1)[0] == [SpanTree(0, 0, 1, (SpanTree(2, 0, 1),))]
+    with pytest.raises(ValueError, match="diverges"):
+        _ = chart([[0, 0], [0, 1], [1, 0], [0, 2]], torch.tensor([0.5, 0.5, 1, 1]).log()).log_partition
 
 
 def test_half_precision_weights_are_summed_in_float32():

@@ -133,13 +133,14 @@ def test_large_gemm(shape):
     assert_close(matmul(a, b), a @ b, rtol=1e-5, atol=0)
 
 
-def test_bfloat16_products_are_close():
-    weights, chart = random_chart("low-rank", [12, 9])
+@pytest.mark.parametrize("scale", [1.0, 100.0])
+def test_bfloat16_products_are_close(scale):
+    weights, chart = random_chart("low-rank", [12, 9], scale=scale)
     exact, rough = (
         values_and_gradients(chart, weights, b, dtype=torch.float32) for b in ("auto", "tensor+bfloat16")
     )
     assert_close(rough, exact, atol=0.05, rtol=0.01)
-    assert not torch.equal(rough[0], exact[0])
+    assert scale > 1 or not torch.equal(rough[0], exact[0])
 
 
 def check_triton_in_the_interpreter():

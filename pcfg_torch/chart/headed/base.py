@@ -82,11 +82,7 @@ class GraphChart(BaseChart[HeadedTree]):
         if not self._uses_kernels:
             return self._reference(weights, lengths)
         groups = self._groups(weights)
-        totals = [
-            attach(_TunedPass(graph, leaves), {"leaves": leaves}, partial(_goal, graph))
-            for graph, _, leaves in groups
-        ]
-        return _in_batch_order(groups, totals)
+        return _in_batch_order(groups, [_tuned_total(graph, leaves) for graph, _, leaves in groups])
 
     def _fill(self, semiring: Semiring, weights: Weights, lengths: Tensor) -> tuple[Tensor, _Tables]:
         groups = self._groups(weights)
@@ -151,6 +147,13 @@ def _in_batch_order(groups: list[Group], totals: list[Tensor]) -> Tensor:
     return torch.cat(totals, -1)[..., np.argsort([row for group in groups for row in group.rows]).tolist()]
 
 
+def _tuned_total(graph: Graph, leaves: Tensor) -> Tensor:
+    def run(weights: Weights) -> _TunedPass:
+        return _TunedPass(graph, weights["leaves"])
+
+    return attach(_TunedPass(graph, leaves), {"leaves": leaves}, run, partial(_goal, graph))
+
+
 class _TunedPass:
     def __init__(self, graph: Graph, leaves: Tensor, best: bool = False) -> None:
         from pcfg_torch.kernels import headed
@@ -159,7 +162,7 @@ class _TunedPass:
         weights = np.ascontiguousarray(leaves.detach().double().numpy())
         self.nodes = headed.inside(weights, graph.factors, graph.offsets, best)
         self.log_partition = self._logs(self.nodes[:, -1])
-        self.inexact = torch.zeros(len(leaves), dtype=torch.bool)
+        self.inexact = leaves.new_zeros(len(leaves), dtype=torch.bool)
 
     def _logs(self, nodes: np.ndarray) -> Tensor:
         mantissa, exponent = torch.from_numpy(nodes).unbind(-1)
