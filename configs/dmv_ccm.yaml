@@ -20,6 +20,7 @@ training:
   tolerance: 1.0e-5
 evaluation:
   protocol: klein2004
+  likelihood: false  # The product is not normalized, so a perplexity would mean nothing.
 output: runs/dmv_ccm
 seed: 0
 device: cpu

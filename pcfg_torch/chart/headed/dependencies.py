@@ -51,8 +51,8 @@ class DependencyChart(GraphChart):
         stop: [batch, head, side, valence], added as a head stops on its left (0) and on its right (1). The
             valence is 1 if it has a dependent on that side.
         go: likewise, added before each dependent.
-        order: how a head gathers its dependents, each side from the nearest. Under "either" a head with both
-            kinds takes one side or the other first, at ½ each (Klein 2005). "interleaved" counts every order.
+        order: how a head gathers its dependents, each side from the nearest. Under "either" a head with
+            both kinds takes one side or the other first, at ½ each (Klein 2005). "interleaved" counts every order.
         required: for each sentence, the spans (start, end) that every tree must have.
         forbidden: likewise, those that none may have.
         backend: "auto" or "reference".

@@ -4,6 +4,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from pcfg_torch.chart.span_tree import SpanTree
+from pcfg_torch.corpus.tree import Tree
 
 LEFT, RIGHT = 0, 1  # the side of its head that a dependent is on
 
@@ -73,6 +74,10 @@ class HeadedTree(NamedTuple):
         for node, _, dependent, _ in self.attachments():
             heads[dependent.head - self.start] = node.head - self.start + 1
         return tuple(heads)
+
+    def to_tree(self, words: Sequence[str], names: Sequence[str] | None = None) -> Tree:
+        """As `SpanTree.to_tree`."""
+        return self.span_tree().to_tree(words, names)
 
     def span_tree(self) -> SpanTree:
         """The brackets alone."""
