@@ -1,0 +1,5 @@
+"""The lexicalized PCFG."""
+
+from pcfg_torch.models.lexicalized.model import LexicalizedPCFG
+
+__all__ = ["LexicalizedPCFG"]
