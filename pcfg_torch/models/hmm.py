@@ -162,6 +162,9 @@ class HMM(Model):
             for each, lists, path in zip(sentences, batch.candidates.tolist(), paths, strict=True)
         ]
 
+    def span_marginals(self, sentences: Sequence[Sentence]) -> Tensor:
+        raise InputError("a tagger builds no trees, so it has no span marginals")
+
 
 def _dictionary(tagged: Sequence[Sentence], tags: Vocabulary, terminals: Terminals) -> Tensor:
     """1 where a word has a tag. A class of unseen words counts the rare words in it that have the tag."""

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from typing import Any, Literal, Self
 
+from pydantic import PositiveInt
 from torch import Tensor
 
 from pcfg_torch.corpus import Sentence, Vocabulary, read
@@ -14,7 +15,10 @@ from pcfg_torch.models.word_classes import WordClasses
 
 class TaggedSettings(Settings):
     tags: Literal["gold", "induced"] = "gold"
-    classes: WordClasses.Settings = WordClasses.Settings()
+    classes: PositiveInt = 30
+    class_rank: PositiveInt = 50
+    class_text: str | list[str] | None = None  # The words to induce from, if not the training sentences.
+    class_encoding: str = "utf-8"
 
     @property
     def reads_tags(self) -> bool:
@@ -42,7 +46,7 @@ class TaggedModel(Model):
 
     @classmethod
     def build(cls, settings: Any, sentences: Sequence[Sentence]) -> Self:
-        classes = None if settings.reads_tags else _induce(settings.classes, sentences)
+        classes = None if settings.reads_tags else _induce(settings, sentences)
         tags = [_tags(sentence, classes) for sentence in sentences]
         vocabulary = Vocabulary.build(tags)
         model = cls.from_corpus(settings, vocabulary, [vocabulary.encode(row) for row in tags])
@@ -69,9 +73,10 @@ class TaggedModel(Model):
         )
 
 
-def _induce(settings: WordClasses.Settings, sentences: Sequence[Sentence]) -> WordClasses:
-    text = sentences if settings.text is None else read(settings.text, encoding=settings.encoding)
-    return WordClasses.induce([sentence.words for sentence in text], settings.count, settings.rank)
+def _induce(settings: TaggedSettings, sentences: Sequence[Sentence]) -> WordClasses:
+    source = settings.class_text
+    text = sentences if source is None else read(source, encoding=settings.class_encoding)
+    return WordClasses.induce([sentence.words for sentence in text], settings.classes, settings.class_rank)
 
 
 def _tags(sentence: Sentence, classes: WordClasses | None) -> Sequence[str]:

@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Container, Mapping, Sequence
 from typing import Any, Self
 
-import pydantic
 import torch
 from torch.nn.functional import normalize
 
@@ -19,16 +18,6 @@ _SPELLING_WEIGHT = 5.0  # how many occurrences the neighbours of words spelt ali
 
 class WordClasses:
     """Tags any word with a class, `C0`, `C1` and so on; an unseen word goes by its shape and ending."""
-
-    class Settings(pydantic.BaseModel):
-        """`text` is the corpus to induce from, if not the training sentences. Only its words are read."""
-
-        model_config = pydantic.ConfigDict(extra="forbid", frozen=True)
-
-        count: pydantic.PositiveInt = 30
-        rank: pydantic.PositiveInt = 50
-        text: str | list[str] | None = None
-        encoding: str = "utf-8"
 
     def __init__(self, terminals: Terminals, classes: Sequence[int]) -> None:
         self._terminals, self._classes = terminals, classes
