@@ -65,7 +65,8 @@ def test_a_given_tag_is_the_only_one_even_where_the_word_cannot_have_it():
     with torch.no_grad():
         lexicon.logits[0, 0] = -torch.inf
     emissions = lexicon.emissions(torch.tensor([[0, 0]]), torch.tensor([[0, -1]]))
-    assert emissions[0].isfinite().tolist() == [[True, False, False, False], [False, True, True, True]]
+    assert emissions[0, 0].tolist() == [0, -torch.inf, -torch.inf, -torch.inf]
+    torch.testing.assert_close(emissions[0, 1], lexicon()[:, 0])
 
 
 def test_terminals_survive_json():

@@ -122,6 +122,20 @@ def test_a_saved_model_is_the_same(model, treebank, tmp_path):
     assert loaded.transform(treebank[0].tree) == model.transform(treebank[0].tree)
 
 
+def test_scores_with_given_tags_are_joint_probabilities(model):
+    words = ["met", "the", "saw"]
+    sentences = [Sentence(words, tags) for tags in (["VBD", "DT", "NN"], ["VBD", "PRP", "NN"])]
+    possible, impossible = score(model, sentences, given_tags=True)
+    assert -math.inf == impossible < possible <= next(score(model, [words])) + 1e-5
+
+
+def test_the_fallback_parses_what_the_refined_grammar_cannot(treebank, tmp_path):
+    sentence = Sentence(["met", "the", *["big"] * 4, "dog"], ["VBD", "DT", *["JJ"] * 4, "NN"])
+    assert trained(treebank).parse([sentence]) == [None]
+    save(trained(treebank, fallback=True), tmp_path)
+    assert ("NP", 1, 7) in load(tmp_path).parse([sentence])[0].tree.spans()
+
+
 def test_em_goes_on_from_the_supervised_grammar(treebank):
     history = fit(trained(treebank), treebank[:40], optimizer="em", epochs=2)
     assert history[1]["log_likelihood"] > history[0]["log_likelihood"]

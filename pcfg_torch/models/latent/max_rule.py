@@ -8,7 +8,7 @@ import torch
 from jaxtyping import Bool, Float
 from torch import Tensor
 
-from pcfg_torch.chart import Chart, SpanTree
+from pcfg_torch.chart import BaseChart, SpanTree
 from pcfg_torch.models.latent.layout import NOTHING, Layout
 from pcfg_torch.models.treebank.posteriors import chain_posteriors
 
@@ -16,10 +16,10 @@ _LONGEST_CHAIN = 4  # unary rules over one span
 _UNLIKELY_CHAIN = 1e-4  # chains of several rules with a lower coarse probability are left out
 
 
-def surviving(chart: Chart, row: int, threshold: float) -> Bool[Tensor, "n+1 n+1 S"]:
+def surviving(chart: BaseChart, row: int, threshold: float) -> Bool[Tensor, "n+1 n+1 S"]:
     """The symbols, anywhere in each span's chain, whose posterior in the coarse chart exceeds `threshold`."""
     size = int(chart.lengths[row]) + 1
-    allowed = torch.zeros(size, size, chart.rules.num_symbols, dtype=torch.bool)
+    allowed = torch.zeros(size, size, chart.labelled_marginals.shape[-1], dtype=torch.bool)
     start, end = torch.triu_indices(size, size, 1)
     allowed[start, end] = (reduce(torch.add, chain_posteriors(chart, row, threshold / 4)) > threshold).cpu()
     return allowed

@@ -82,7 +82,7 @@ class LatentPCFG(TreebankParser):
 
     @classmethod
     def build(cls, settings: LatentSettings, sentences: Sequence[Sentence]) -> Self:
-        coarse = TreebankPCFG.build(settings, sentences)
+        coarse = TreebankPCFG.build(settings.coarse(), sentences)
         words: set[tuple[int, int]] = set()
         for sentence in sentences:
             terminals, tree = coarse.lexicon.terminals.encode(sentence.words), coarse.span_tree(sentence)
@@ -101,7 +101,7 @@ class LatentPCFG(TreebankParser):
 
     @classmethod
     def restore(cls, settings: Any, description: Mapping[str, Any], tensors: Mapping[str, Tensor]) -> Self:
-        coarse = TreebankPCFG.restore(settings, description["coarse"], tensors)
+        coarse = TreebankPCFG.restore(settings.coarse(), description["coarse"], tensors)
         return cls(settings, coarse, description["words"], description["sizes"])
 
     # Training
@@ -160,10 +160,7 @@ class LatentPCFG(TreebankParser):
         if objective not in ("gold", "count") or batch.gold is None:
             return super().loss(batch, objective)
         losses = -batch.gold.log_likelihood(self.table.layout, self.table())[0]
-        if objective == "count":
-            coarse = self.coarse.loss(self.coarse.encode(batch.sentences), "gold")
-            losses = losses + (coarse - coarse.detach()).nan_to_num()  # its counts, but not its value
-        return losses
+        return self.coarse.also_count(batch, losses) if objective == "count" else losses
 
     # Parsing
 
@@ -178,6 +175,10 @@ class LatentPCFG(TreebankParser):
         return self.derived.lexicon
 
     @property
+    def fallback(self) -> TreebankPCFG | None:  # type: ignore[override]
+        return self.coarse if self.settings.fallback else None
+
+    @property
     def mbr(self) -> LabelledMBR:  # type: ignore[override]
         return self.derived.mbr
 
@@ -188,14 +189,8 @@ class LatentPCFG(TreebankParser):
         return self.derived.rules
 
     def decode(self, sentences: Sequence[Sentence], decoder: str) -> list[Tree | None]:
-        """Where pruning or the annotated grammar leaves no tree, the coarse grammar's stands in."""
-        trees = self._max_rule(sentences) if decoder == "max_rule" else super().decode(sentences, decoder)
-        fallbacks = iter(
-            self.coarse.decode([s for s, tree in zip(sentences, trees, strict=True) if not tree], "viterbi")
-        )
-        return [tree or next(fallbacks) for tree in trees]
-
-    def _max_rule(self, sentences: Sequence[Sentence]) -> list[Tree | None]:
+        if decoder != "max_rule":
+            return super().decode(sentences, decoder)
         trees: list[Tree | None] = [None] * len(sentences)
         for rows, chart in self.coarse.charts(sentences):
             batch = self.tokenize([sentences[row] for row in rows], self.lexicon)

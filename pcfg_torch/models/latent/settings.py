@@ -9,6 +9,8 @@ class LatentSettings(TreebankSettings):
     """The inherited keys shape the coarse grammar, by default the barest one."""
 
     horizontal: int | None = Field(default=0, ge=0)
+    refinement_prior: float = Field(default=6.0, gt=0)
+    fallback: bool = True  # to the coarse grammar
     rounds: int = Field(default=4, ge=0, le=7)
     split_epochs: int = Field(default=40, ge=1)
     merge_epochs: int = Field(default=15, ge=0)
@@ -17,4 +19,9 @@ class LatentSettings(TreebankSettings):
     rule_smoothing: float = Field(default=0.05, ge=0, le=1)
     word_smoothing: float = Field(default=0.1, ge=0, le=1)
     training_prior: float = Field(default=5.0, gt=0)
-    pruning: float = Field(default=1e-4, ge=0, lt=1)
+    pruning: float = Field(default=1e-3, ge=0, lt=1)
+
+    def coarse(self) -> TreebankSettings:
+        return TreebankSettings(
+            **self.model_dump(include=set(TreebankSettings.model_fields)) | {"fallback": False}
+        )

@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 
 import torch
-from jaxtyping import Float, Int
+from jaxtyping import Bool, Float, Int
 from torch import Tensor
 
 from pcfg_torch.corpus.unknown_words import RARE_COUNT, Terminals
@@ -12,7 +12,7 @@ from pcfg_torch.models.tables import Table
 
 _CLASS_PRIOR = 4.0  # how many words the parent class is worth in a class's distribution over tags
 _REFINEMENT_PRIOR = 20.0  # the same for the refinements of one tag, which endings say less about
-_NEGLIGIBLE = 1e-4  # a tag less likely than this for a word that never had it is dropped
+_NEGLIGIBLE = 1e-3  # a tag less likely than this for a word that never had it is dropped
 
 
 class Lexicon(Table):
@@ -58,6 +58,11 @@ class Lexicon(Table):
         allowed = (self.tag_of == tags[..., None]) | (tags[..., None] < 0)
         emissions = emissions.masked_fill(~allowed, -math.inf)
         return emissions.masked_fill(allowed & emissions.isneginf().all(-1, keepdim=True), 0.0)
+
+    def rules_out(self, words: Int[Tensor, "B n"], tags: Int[Tensor, "B n"]) -> Bool[Tensor, "B n"]:
+        """Where a word has no probability under its given tag."""
+        possible = self.logits.T[words].isfinite() & (self.tag_of == tags[..., None])
+        return (tags >= 0) & ~possible.any(-1)
 
     def _columns(self, words: Int[Tensor, " words"]) -> Float[Tensor, "T words"]:
         """`self()[:, words]`, where possible without normalizing the whole table for every batch."""

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any, Self
 
 import torch
+from jaxtyping import Float
 from torch import Tensor
 
 from pcfg_torch.chart import SpanTree
@@ -38,7 +39,12 @@ class TreebankPCFG(TreebankParser):
     default_optimizer = "mle"
 
     def __init__(
-        self, settings: TreebankSettings, transform: Transform, inventory: Inventory, terminals: Terminals
+        self,
+        settings: TreebankSettings,
+        transform: Transform,
+        inventory: Inventory,
+        terminals: Terminals,
+        fallback: "TreebankPCFG | None" = None,
     ) -> None:
         super().__init__(settings)
         self.transform, self.inventory = transform, inventory
@@ -48,6 +54,7 @@ class TreebankPCFG(TreebankParser):
         is_root[inventory.roots] = True
         self.root = Table(torch.zeros(len(is_root)), allowed=is_root)
         self.lexicon = Lexicon(terminals, inventory.tags, settings.word_prior, settings.refinement_prior)
+        self.fallback = fallback
         self._rules: SparseRules | None = None
 
     @classmethod
@@ -59,7 +66,8 @@ class TreebankPCFG(TreebankParser):
         if not inventory.rules:
             raise InputError("the training data holds no phrase to learn a grammar from")
         terminals = Terminals.count((sentence.words for sentence in sentences), settings.min_count)
-        return cls(settings, transform, inventory, terminals)
+        fallback = TreebankPCFG.build(settings.barest(), sentences) if settings.fallback else None
+        return cls(settings, transform, inventory, terminals, fallback)
 
     def describe(self) -> dict[str, Any]:
         return {
@@ -67,13 +75,17 @@ class TreebankPCFG(TreebankParser):
             "split_words": sorted(self.transform.split_words),
             "inventory": self.inventory.to_json(),
             "terminals": self.lexicon.terminals.to_json(),
+            "fallback": self.fallback and self.fallback.describe(),
         }
 
     @classmethod
     def restore(cls, settings: Any, description: Mapping[str, Any], tensors: Mapping[str, Tensor]) -> Self:
         transform = settings.transform(description["split_words"], HeadRules(description["head_rules"]))
         inventory = Inventory(**description["inventory"])
-        return cls(settings, transform, inventory, Terminals.from_json(description["terminals"]))
+        fallback = description.get("fallback") and TreebankPCFG.restore(
+            settings.barest(), description["fallback"], tensors
+        )
+        return cls(settings, transform, inventory, Terminals.from_json(description["terminals"]), fallback)
 
     def symbols(self) -> Sequence[str]:
         return self.inventory.names
@@ -96,6 +108,10 @@ class TreebankPCFG(TreebankParser):
 
     def span_tree(self, sentence: Sentence) -> SpanTree | None:
         return sentence.tree and self.inventory.span_tree(transformed(sentence, self.transform))
+
+    def loss(self, batch: TreebankBatch, objective: str = "marginal") -> Float[Tensor, " batch"]:
+        losses = super().loss(batch, objective)
+        return self.fallback.also_count(batch, losses) if self.fallback and objective == "gold" else losses
 
     def gold(self, batch: TreebankBatch) -> Sequence[SpanTree | None]:
         return batch.trees

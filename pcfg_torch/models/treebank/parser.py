@@ -3,12 +3,13 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from typing import cast
 
 import torch
 from jaxtyping import Float, Int
 from torch import Tensor
 
-from pcfg_torch.chart import Chart
+from pcfg_torch.chart import BaseChart, Chart
 from pcfg_torch.corpus import Sentence, Tree, batch_by_length
 from pcfg_torch.corpus.grammar import Grammar, Rule, Word
 from pcfg_torch.corpus.transforms import untransform
@@ -29,9 +30,10 @@ class TaggedBatch(Batch):
 
 
 class TreebankParser(Model):
-    """A subclass supplies `lexicon`, `rules` and `symbols`."""
+    """A subclass supplies `lexicon`, `rules`, `symbols`, and any `fallback` for what it cannot parse."""
 
     lexicon: Lexicon
+    fallback: "TreebankParser | None"
 
     def rules(self) -> SparseRules:
         raise NotImplementedError
@@ -50,29 +52,45 @@ class TreebankParser(Model):
         ]
         return TaggedBatch(batch.tokens, batch.lengths, sentences, torch.tensor(rows, device=self.device))
 
-    def forward(self, batch: TaggedBatch) -> Chart:
+    def forward(self, batch: TaggedBatch) -> BaseChart:
         return Chart(self.rules(), self.lexicon.emissions(batch.tokens, batch.tags), batch.lengths)
 
-    def charts(self, sentences: Sequence[Sentence]) -> Iterator[tuple[list[int], Chart]]:
+    def charts(self, sentences: Sequence[Sentence]) -> Iterator[tuple[list[int], BaseChart]]:
         """Charts of bounded size, each with the positions of its sentences."""
         rules, lengths = self.rules(), [len(sentence) for sentence in sentences]
         for rows in batch_by_length(lengths, max(1, _CHART_VALUES // rules.num_symbols)):
             batch = self.tokenize([sentences[row] for row in rows], self.lexicon)
             yield rows, Chart(rules, self.lexicon.emissions(batch.tokens, batch.tags), batch.lengths)
 
+    def also_count(self, batch: Batch, losses: Tensor) -> Float[Tensor, " batch"]:
+        """`losses`, whose gradient also holds the counts of the batch's gold trees under this model."""
+        if not torch.is_grad_enabled():
+            return losses
+        extra = self.loss(self.encode(batch.sentences), "gold")
+        return losses + (extra - extra.detach()).nan_to_num()
+
     def score(self, sentences: Sequence[Sentence]) -> Float[Tensor, " batch"]:
-        """Each sentence's log-probability, with an unseen word standing for its whole class."""
-        parts = [
-            (rows, chart.log_partition) for rows, chart in self.charts([Sentence(s.words) for s in sentences])
-        ]
+        """The log-probability of the words, and of any given tags. An unseen word stands for its class."""
+        parts = [(rows, chart.log_partition) for rows, chart in self.charts(sentences)]
         order = torch.tensor([row for rows, _ in parts for row in rows]).argsort()
-        return torch.cat([scores for _, scores in parts])[order]
+        scores, batch = (
+            torch.cat([scores for _, scores in parts])[order],
+            self.tokenize(sentences, self.lexicon),
+        )
+        if batch.tags is None:
+            return scores
+        return scores.masked_fill(self.lexicon.rules_out(batch.tokens, batch.tags).any(1), -torch.inf)
 
     @torch.no_grad()
     def parse(self, sentences: Sequence[Sentence], decoder: str | None = None) -> list[Sentence | None]:
         """Trees in the treebank's own form. Tags, where a sentence has them, are kept."""
         sentences = [Sentence(sentence.words, sentence.tags) for sentence in sentences]
         trees = self.decode(sentences, decoder or self.decoders[0])
+        if self.fallback is not None:
+            failed = [row for row, tree in enumerate(trees) if tree is None]
+            retried = self.fallback.decode([sentences[row] for row in failed], "viterbi")
+            for row, tree in zip(failed, retried, strict=True):
+                trees[row] = tree
         return [
             None if tree is None else _with_tree(each, tree)
             for each, tree in zip(sentences, trees, strict=True)
@@ -98,16 +116,13 @@ class TreebankParser(Model):
 
     @torch.no_grad()
     def export(self, top: int | None = None) -> Grammar:
-        """The rules over transformed symbols. Classes of unseen words are terminals such as `<unk:a:ing>`."""
+        """Rules over transformed symbols. Classes of unseen words are terminals like `<unk:a:ing>`."""
         rules, names = self.rules(), self.symbols()
         by_parent: list[list[Rule]] = [[] for _ in names]
         for index, weights in ((rules.binary_index, rules.binary), (rules.unary_index, rules.unary)):
-            for (parent, *children), weight in zip(
-                index.tolist(), weights.double().exp().tolist(), strict=True
-            ):
-                by_parent[parent].append(
-                    Rule(names[parent], tuple(names[child] for child in children), weight)
-                )
+            probabilities = weights.double().exp().tolist()
+            for (parent, *below), weight in zip(index.tolist(), probabilities, strict=True):
+                by_parent[parent].append(Rule(names[parent], tuple(names[child] for child in below), weight))
         kept = [
             sorted((r for r in group if r.weight), key=lambda rule: -rule.weight)[:top] for group in by_parent
         ]
@@ -122,7 +137,8 @@ class TreebankParser(Model):
     def sample(
         self, count: int, max_length: int = 100, generator: torch.Generator | None = None
     ) -> list[Tree]:
-        return [untransform(tree.children[0]) for tree in super().sample(count, max_length, generator)]  # type: ignore[arg-type]
+        drawn = super().sample(count, max_length, generator)  # under the export's start symbol
+        return [untransform(cast(Tree, tree.children[0])) for tree in drawn]
 
 
 def _with_tree(sentence: Sentence, tree: Tree) -> Sentence:

@@ -8,7 +8,7 @@ import torch
 from jaxtyping import Float
 from torch import Tensor
 
-from pcfg_torch.chart import Chart, SpanChart, SpanTree
+from pcfg_torch.chart import BaseChart, Chart, SpanChart, SpanTree
 from pcfg_torch.corpus import Tree
 from pcfg_torch.corpus.symbols import labels_of
 from pcfg_torch.rules import SparseRules
@@ -16,17 +16,17 @@ from pcfg_torch.rules import SparseRules
 _DEEPEST_CHAIN = 12
 
 
-def chain_posteriors(chart: Chart, row: int, negligible: float) -> Iterator[Float[Tensor, "spans S"]]:
+def chain_posteriors(chart: BaseChart, row: int, negligible: float) -> Iterator[Float[Tensor, "spans S"]]:
     """For depth 0, 1, ..., the probability that a span has a symbol at that depth of its unary chain.
 
     The spans are those of `torch.triu_indices(length + 1, length + 1, 1)`. The chart gives the top symbols;
     each passes to a child the share of its inside value that the unary rule makes up.
     """
-    rules, size = cast(SparseRules, chart.rules), int(chart.lengths[row]) + 1
-    start, end = torch.triu_indices(size, size, 1, device=rules.root.device)
+    size = int(chart.lengths[row]) + 1
+    start, end = torch.triu_indices(size, size, 1)
     mass = chart.labelled_marginals[row, start, end]
     yield mass
-    if not len(rules.unary):
+    if not (isinstance(chart, Chart) and isinstance(rules := chart.rules, SparseRules) and len(rules.unary)):
         return
     parent, child = rules.unary_index.T
     inside = chart.inside[row, start, end]
@@ -56,23 +56,31 @@ class LabelledMBR:
                 links.append((index, columns.setdefault((is_tag, label), len(columns)), depth))
         self.labels = [label for _, label in columns]
         self.is_tag = torch.tensor([is_tag for is_tag, _ in columns])
-        self.symbol, self.column, self.depth = torch.tensor(links).T
+        rows, places, depths = torch.tensor(links).T
+        # For each symbol and label: how often the symbol stands for it, how deep in all, and whether on top.
+        self.counts, self.depths, self.tops = (
+            torch.zeros(len(symbols), len(columns)).index_put_(
+                (rows, places), values.float(), accumulate=True
+            )
+            for values in (torch.ones_like(depths), depths, depths == 0)
+        )
 
-    def decode(self, chart: Chart, sentences: Sequence[Sequence[str]]) -> list[Tree | None]:
+    def decode(self, chart: BaseChart, sentences: Sequence[Sequence[str]]) -> list[Tree | None]:
         """One tree for each sentence's words; None where there is no parse."""
         return [self._decode(chart, row, words) for row, words in enumerate(sentences)]
 
-    def _decode(self, chart: Chart, row: int, words: Sequence[str]) -> Tree | None:
+    def _decode(self, chart: BaseChart, row: int, words: Sequence[str]) -> Tree | None:
         size = len(words) + 1
         start, end = torch.triu_indices(size, size, 1)
         counts, depths = torch.zeros(2, len(start), len(self.labels))
         root = torch.zeros(len(self.labels))
         for depth, mass in enumerate(chain_posteriors(chart, row, negligible=1e-3)):
-            by_link = mass.to(counts)[:, self.symbol]
-            counts.index_add_(1, self.column, by_link)
-            depths.index_add_(1, self.column, by_link * (depth + self.depth))
+            by_symbol = mass.to(counts)
+            by_label = by_symbol @ self.counts
+            counts += by_label
+            depths += depth * by_label + by_symbol @ self.depths
             if depth == 0:  # the whole sentence is the last span that starts at 0
-                root.index_add_(0, self.column, by_link[size - 2] * (self.depth == 0))
+                root = by_symbol[size - 2] @ self.tops
         if not root.any():
             return None
         tags = counts[end == start + 1].masked_fill(~self.is_tag, -inf).argmax(1).tolist()

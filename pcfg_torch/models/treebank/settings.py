@@ -26,11 +26,16 @@ class TreebankSettings(Settings):
     min_count: int = Field(default=1, ge=1)
     word_prior: float = Field(default=0.5, gt=0)
     refinement_prior: float = Field(default=2.0, gt=0)
+    fallback: bool = False  # also learn the barest grammar, for sentences that this one cannot parse
     mbr_threshold: float = Field(default=0.4, gt=0, lt=1)  # MBR keeps the brackets more likely than this
 
     @property
     def supervision(self) -> tuple[Annotation, ...]:
         return ("tree",)
+
+    def barest(self) -> "TreebankSettings":
+        """The settings of the grammar with the fewest symbols, which parses nearly anything."""
+        return TreebankSettings(horizontal=0, min_count=self.min_count, word_prior=self.word_prior)
 
     def frequent_words(self, sentences: Sequence[Sentence]) -> list[str]:
         counts = Counter(word.lower() for sentence in sentences for word in sentence.words)
