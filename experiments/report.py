@@ -34,7 +34,7 @@ class Report:
         self, name: str = "plot", rows: int = 1, columns: int = 1, width: float = 5.5
     ) -> Iterator[Any]:
         """Give the axes of a grid of panels, as `plt.subplots` does, and save NAME.png on leaving."""
-        style = {"axes.spines.top": False, "axes.spines.right": False, "text.parse_math": False}
+        style = {"axes.spines.top": False, "axes.spines.right": False}
         with matplotlib.rc_context(style):  # type: ignore[arg-type]
             figure = Figure(figsize=(width * columns, 3.8 * rows), layout="constrained")
             yield figure.subplots(rows, columns)

@@ -14,6 +14,7 @@ from torch import Tensor
 from torch.nn.functional import pad
 
 from pcfg_torch.chart.chain import ChainChart, Labels
+from pcfg_torch.chart.inputs import require_memory
 from pcfg_torch.corpus import Sentence, Vocabulary, read
 from pcfg_torch.corpus.unknown_words import RARE_COUNT, Terminals
 from pcfg_torch.errors import InputError
@@ -22,6 +23,7 @@ from pcfg_torch.models.base import Annotation, Batch, Model, Stage
 from pcfg_torch.models.tables import Table
 
 _TAGS_OF_AN_UNSEEN_WORD = 6
+_MAX_TRANSITIONS = 2**27
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -65,7 +67,7 @@ class HMM(Model):
 
     default_optimizer = "em"
     outputs = ("tags",)
-    batch_cells = 100_000
+    batch_cells = 40_000
     tag_lists: Tensor
 
     def __init__(
@@ -78,6 +80,8 @@ class HMM(Model):
         super().__init__(settings, vocabulary)
         self.terminals = terminals
         self.edge = len(vocabulary)  # the tag before and after a sentence, which emits nothing
+        if (self.edge + 1) ** (settings.order + 1) > _MAX_TRANSITIONS:
+            raise InputError(f"{self.edge:,} tags are too many for order {settings.order}; lower model.order")
         self.transitions = BackoffTable(self.edge + 1, settings.order, settings.backoff)
         allowed = dictionary > 0
         self.emissions = Table(dictionary.log(), allowed=allowed, smoothing=settings.smoothing * dictionary)
@@ -125,6 +129,7 @@ class HMM(Model):
 
     def forward(self, batch: CandidateBatch) -> ChainChart:
         order, (size, longest, places) = self.settings.order, batch.candidates.shape
+        require_memory(8 * size * longest * places ** (order + 1), self.transitions.logits, batch.lengths)
         tags = pad(batch.candidates, (0, 0, order, 0), value=self.edge)
         histories = tags[:, : longest + 1]  # before each word and after the last: [B, n + 1, places ** order]
         for back in range(1, order):

@@ -37,6 +37,7 @@ class LogLinearTable(nn.Module):
     """
 
     pairs: Tensor
+    log_sizes: Tensor  # how many seen events have each pair
 
     def __init__(self, pairs: Int[Tensor, " events"], tags: int, templates: Collection[Template]) -> None:
         super().__init__()

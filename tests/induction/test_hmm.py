@@ -77,3 +77,9 @@ def test_missing_tags_are_explained(tmp_path):
     (tmp_path / "words.txt").write_text("a b\n")
     with pytest.raises(InputError, match=r"words\.txt.*has no tags"):
         HMM.build(HMM.Settings(dictionary=str(tmp_path / "words.txt")), CORPUS)
+
+
+def test_too_many_tags_for_the_order_are_refused():
+    names = [str(number) for number in range(200)]
+    with pytest.raises(InputError, match=r"lower model\.order"):
+        HMM.build(HMM.Settings(order=3), [Sentence(names, names)])
