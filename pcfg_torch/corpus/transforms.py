@@ -84,7 +84,7 @@ class Transform:
             "base": all(child.is_preterminal for child in below),
             "right_recursive": labels[-1] == node.label,
         }
-        marks = [name for name, true in holds.items() if true and name in self.refinements]
+        marks: list[str] = [name for name, true in holds.items() if true and name in self.refinements]
         marks += [done.head_tag] * (node.label in self.head_tags) + ["dominates"] * done.dominates
         history = [ancestor.label for ancestor in ancestors[: -self.vertical : -1]]
         symbol = symbols.annotated(node.label, marks, history)

@@ -13,6 +13,7 @@ class Layout:
     """One row-major block `[parent, left, right]` of annotations for each coarse rule.
 
     Annotated symbols are numbered in the order of their coarse symbols, with `NOTHING` last.
+    A layout stays on the CPU.
 
     Args:
         rules: coarse symbols. A word's rule has no children, and a root's has no parent.
@@ -33,7 +34,7 @@ class Layout:
     @property
     def annotations(self) -> Int[Tensor, " annotated"]:
         """Each annotated symbol's number within its coarse symbol."""
-        return torch.arange(len(self.coarse), device=self.coarse.device) - self.offsets[self.coarse]
+        return torch.arange(len(self.coarse)) - self.offsets[self.coarse]
 
     @cached_property
     def blocks(self) -> Int[Tensor, " entries"]:
@@ -42,7 +43,7 @@ class Layout:
 
     def symbols(self) -> tuple[Tensor, Tensor, Tensor]:
         """The annotated parent, left child and right child of each entry."""
-        rest = torch.arange(len(self), device=self.starts.device) - self.starts[self.blocks]
+        rest = torch.arange(len(self)) - self.starts[self.blocks]
         found = []
         for axis in (2, 1, 0):
             size = self.shapes[:, axis][self.blocks]

@@ -39,8 +39,7 @@ class MaxRule:
         from pcfg_torch.kernels.latent_parse import BlockGrammar
 
         rules, starts, sizes, offsets = (
-            index.cpu().numpy()
-            for index in (layout.rules, layout.starts, layout.sizes[:-1], layout.offsets[:-1])
+            index.numpy() for index in (layout.rules, layout.starts, layout.sizes[:-1], layout.offsets[:-1])
         )
         flat = weights.detach().cpu().double().exp().numpy()
         root = np.zeros(sizes.sum())

@@ -42,6 +42,7 @@ class LatentPCFG(TreebankParser):
 
     Training follows Petrov and others 2006. The default decoder prunes with the coarse grammar; `viterbi`
     (the best annotated tree), `mbr` and `score` put the whole annotated grammar on the chart.
+    Training and max-rule decoding run their kernels on the CPU, whatever the model's device.
 
     Args:
         words: the pairs (preterminal, terminal) of the training trees.
@@ -117,12 +118,12 @@ class LatentPCFG(TreebankParser):
     def split(self, data: Data) -> None:
         """Double the annotations of every symbol."""
         layout = self.table.layout
-        counts = split_merge.expected_counts(layout, self.table(), self._gold_batches(data))
+        counts = split_merge.expected_counts(layout, self.table().cpu(), self._gold_batches(data))
         self._lay_out(*split_merge.split(layout, counts, self.settings.noise))
 
     def merge(self, data: Data) -> None:
         """Undo the least useful of the latest splits."""
-        layout, weights, batches = self.table.layout, self.table(), self._gold_batches(data)
+        layout, weights, batches = self.table.layout, self.table().cpu(), self._gold_batches(data)
         if layout.sizes.max() > 1:
             counts = split_merge.expected_counts(layout, weights, batches)
             losses = split_merge.merge_losses(layout, weights, counts, batches)
@@ -130,12 +131,12 @@ class LatentPCFG(TreebankParser):
 
     def count_words(self, data: Data) -> None:
         """Give the lexicon the whole corpus's counts, whichever optimizer ran."""
-        counts = split_merge.expected_counts(self.table.layout, self.table(), self._gold_batches(data))
+        counts = split_merge.expected_counts(self.table.layout, self.table().cpu(), self._gold_batches(data))
         self.table.word_counts.copy_(counts[self.table.first_word :])
         self._derived, self._encoded = None, {}
 
     def _lay_out(self, layout: Layout, counts: Tensor) -> None:
-        self.table = AnnotatedTable(layout, layout.rules.new_tensor(self._pools), self.settings).to(counts)
+        self.table = AnnotatedTable(layout, torch.tensor(self._pools), self.settings).to(self.table.logits)
         self.table.fit(counts)
 
     def _gold_batches(self, data: Data) -> list[GoldTrees]:
@@ -227,7 +228,7 @@ class _Derived:
         lexicon = Lexicon(terminals, tags, self.settings.word_prior, self.settings.refinement_prior)
         lexicon.to(table.logits).requires_grad_(False)
         words = torch.tensor([word for _, word in self.words])[
-            layout.blocks[table.first_word :].cpu() - len(layout.rules)
+            layout.blocks[table.first_word :] - len(layout.rules)
         ]
         counts = torch.zeros_like(lexicon.logits)
         counts[cast(Tensor, table.groups)[table.first_word :] - first_tag, words] = table.word_counts

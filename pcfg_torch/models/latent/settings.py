@@ -22,6 +22,5 @@ class LatentSettings(TreebankSettings):
     pruning: float = Field(default=1e-3, ge=0, lt=1)
 
     def coarse(self) -> TreebankSettings:
-        return TreebankSettings(
-            **self.model_dump(include=set(TreebankSettings.model_fields)) | {"fallback": False}
-        )
+        inherited = self.model_dump(include=set(TreebankSettings.model_fields))
+        return TreebankSettings.model_validate(inherited | {"fallback": False})

@@ -60,7 +60,7 @@ def merge_losses(
     frequency[layout.coarse, layout.annotations] = torch.bincount(
         layout.symbols()[0], counts, len(layout.coarse)
     )
-    shares = frequency.cpu().unflatten(1, (-1, 2))
+    shares = frequency.unflatten(1, (-1, 2))
     shares = (shares / shares.sum(-1, keepdim=True)).nan_to_num(0.5)
     losses = torch.zeros(shares.shape[:2], dtype=torch.float64)
     for trees in batches:
@@ -71,8 +71,8 @@ def merge_losses(
             (posterior,) = torch.autograd.grad(totals.sum(), probes)
         inside, posterior = inside.unflatten(1, (-1, 2)), posterior.unflatten(1, (-1, 2))
         outside = (posterior / inside).nan_to_num_(0.0, 0.0)
-        symbols = layout.rules[:, 0].cpu()[trees.nodes[:, 0]] % len(layout.sizes)
+        symbols = layout.rules[:, 0][trees.nodes[:, 0]] % len(layout.sizes)
         merged = (shares[symbols] * inside).sum(-1) * outside.sum(-1)
         ratio = (1 - posterior.sum(-1)).clamp(min=0) + merged
         losses.index_add_(0, symbols, -ratio.clamp(min=torch.finfo(ratio.dtype).tiny).log().double())
-    return losses.to(counts.device)
+    return losses

@@ -22,14 +22,14 @@ class AnnotatedTable(Table):
 
     def __init__(self, layout: Layout, pools: Int[Tensor, " word_rules"], settings: LatentSettings) -> None:
         parents = layout.symbols()[0]
-        super().__init__(torch.zeros(len(layout), device=parents.device), groups=parents)
+        super().__init__(torch.zeros(len(layout)), groups=parents)
         self.layout, self.settings = layout, settings
         first_rule = len(layout.rules) - len(pools)
         self.first_word = int(layout.starts[first_rule])
         annotation = layout.annotations[parents]
         area = layout.shapes[:, 1:].prod(1)[layout.blocks]
         # The entries of one block that differ only in the parent's annotation share a column.
-        columns = torch.arange(len(layout), device=parents.device) - annotation * area
+        columns = torch.arange(len(layout)) - annotation * area
         pools = pools[layout.blocks[self.first_word :] - first_rule] * layout.sizes.max()
         for name, index in (
             ("groups", parents),
@@ -37,7 +37,7 @@ class AnnotatedTable(Table):
             ("pools", pools + annotation[self.first_word :]),
         ):
             self.register_buffer(name, index, persistent=False)
-        self.register_buffer("word_counts", torch.ones(len(pools), device=parents.device))
+        self.register_buffer("word_counts", torch.ones(len(pools)))
 
     @torch.no_grad()
     def fit(self, counts: Float[Tensor, " entries"], smoothing: float | Tensor = 0.0) -> None:

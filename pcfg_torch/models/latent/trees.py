@@ -61,8 +61,8 @@ class GoldTrees:
         the annotations' posterior.
         """
         rule, left, right = self.nodes.T
-        size, left_size, right_size = layout.shapes.cpu()[rule].T
-        nodes = torch.stack([layout.starts.cpu()[rule], size, left, left_size, right, right_size], 1)
+        size, left_size, right_size = layout.shapes[rule].T
+        nodes = torch.stack([layout.starts[rule], size, left, left_size, right, right_size], 1)
         totals, inside = _SumAnnotations.apply(
             weights.cpu(), probes, nodes, self.counts, int(layout.sizes.max())
         )

@@ -82,7 +82,7 @@ class TreebankPCFG(TreebankParser):
     def restore(cls, settings: Any, description: Mapping[str, Any], tensors: Mapping[str, Tensor]) -> Self:
         transform = settings.transform(description["split_words"], HeadRules(description["head_rules"]))
         inventory = Inventory(**description["inventory"])
-        fallback = description.get("fallback") and TreebankPCFG.restore(
+        fallback = description["fallback"] and TreebankPCFG.restore(
             settings.barest(), description["fallback"], tensors
         )
         return cls(settings, transform, inventory, Terminals.from_json(description["terminals"]), fallback)
@@ -107,7 +107,9 @@ class TreebankPCFG(TreebankParser):
         return TreebankBatch(batch.tokens, batch.lengths, sentences, batch.tags, trees)
 
     def span_tree(self, sentence: Sentence) -> SpanTree | None:
-        return sentence.tree and self.inventory.span_tree(transformed(sentence, self.transform))
+        if sentence.tree is None:
+            return None
+        return self.inventory.span_tree(transformed(sentence, self.transform))
 
     def loss(self, batch: TreebankBatch, objective: str = "marginal") -> Float[Tensor, " batch"]:
         losses = super().loss(batch, objective)
