@@ -16,6 +16,9 @@ SMALL = {
     "rank": 4,
     "dictionary": None,
     "tagged_sentences": 4,
+    "rounds": 1,
+    "split_epochs": 2,
+    "merge_epochs": 1,
 }
 
 
