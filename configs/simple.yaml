@@ -4,4 +4,5 @@ model:
   kind: simple
   nonterminals: 64
   preterminals: 128
+optimizer: {lr: 0.015}
 output: runs/simple

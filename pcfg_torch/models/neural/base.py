@@ -47,6 +47,7 @@ class NeuralGrammar(Model):
             return "kim2019"
 
     decoders: ClassVar[tuple[str, ...]] = ("mbr", "viterbi")
+    nonterminal_norm: ClassVar[float] = _SYMBOL_NORM
     ending_scores: Tensor
 
     def __init__(self, settings: Any, vocabulary: Vocabulary, latent_size: int = 0) -> None:
@@ -127,7 +128,7 @@ class NeuralGrammar(Model):
         self.word_network.score_by_dot_product(_WORD_NORM * vectors, (counts / counts.sum()).log())
         centres = statistics.cluster_centres(vectors, counts, self.settings.preterminals)
         self.preterminals.copy_(_SYMBOL_NORM * centres)
-        self.nonterminals.copy_(_SYMBOL_NORM * normalize(self.nonterminals, dim=-1))
+        self.nonterminals.copy_(self.nonterminal_norm * normalize(self.nonterminals, dim=-1))
 
     # Using
 

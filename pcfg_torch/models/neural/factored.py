@@ -61,6 +61,7 @@ class SimplePCFG(NeuralGrammar):
         width: PositiveInt = 512
 
     batch_cells = 5_000
+    nonterminal_norm = 0.5  # Embeddings meet in a dot product, so long ones would start every A as A → A A.
 
     def __init__(self, settings: Any, vocabulary: Vocabulary) -> None:
         super().__init__(settings, vocabulary)
