@@ -83,6 +83,11 @@ class DependencyModel(TaggedModel):
             parses.append(Sentence(each.words, each.tags, brackets, tree.heads()))
         return parses
 
+    def why_no_parse(self, sentence: Sentence) -> str:
+        unseen = [tag for tag in self.tags(sentence) if tag not in self.vocabulary]
+        cause = f"the tag {unseen[0]!r}" if unseen else "an attachment that it needs"
+        return f"training never saw {cause}; train with optimizer.smoothing above 0"
+
 
 class DMVSettings(TaggedSettings):
     order: Literal["right_first", "left_first"] = "right_first"  # changes the brackets, not the dependencies

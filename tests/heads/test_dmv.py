@@ -70,6 +70,15 @@ def test_em_never_lowers_the_likelihood():
     assert all(after < before for before, after in pairwise(losses))
 
 
+def test_without_smoothing_an_unseen_tag_is_named_as_the_cause():
+    model = random_model(DMV)
+    optimizer, new = EM(model.parameters()), Sentence(["oh", "go"], ["UH", "V"])
+    model.loss(model.encode(CORPUS)).sum().backward()
+    optimizer.step()
+    assert model.parse([new]) == [None]
+    assert "'UH'; train with optimizer.smoothing" in model.why_no_parse(new)
+
+
 @pytest.mark.parametrize("order", ["right_first", "left_first"])
 def test_the_exported_grammar_is_the_same_distribution(order):
     model = random_model(DMV, order=order)
