@@ -1,6 +1,7 @@
 # The log-linear constituent-context model on the tags of sentences of up to 40 words.
 model:
   kind: loglinear_ccm
+  split_epochs: 12  # With too few, the start is rough and training ends in a poor optimum.
 optimizer:
   kind: adam
   lr: 0.2
@@ -11,8 +12,9 @@ data:
   test: ${PCFG_DATA}/treebank/combined/wsj_{0180..0199}.mrg
   cleaning: {remove_punctuation: true, max_length: 40}
 training:
-  epochs: 10
+  epochs: 8
   batch_size: 1000
+  lr_decay: linear
 evaluation:
   protocol: klein2004
   likelihood: false  # Every span emits its tags again, so a perplexity would mean nothing.

@@ -16,7 +16,7 @@ from pcfg_torch.corpus.grammar_text import parse_grammar
 from pcfg_torch.models import Model
 from pcfg_torch.models.grammar_model import GrammarModel
 from pcfg_torch.models.pcfg import PCFG
-from pcfg_torch.training import evaluate, parse, score
+from pcfg_torch.training import evaluate, score
 
 
 def experiment(plan: Plan) -> None:
@@ -132,7 +132,8 @@ def thinned(sentence: Sentence, share: float, generator: random.Random) -> Sente
 def bracketing_accuracy(model: Model, sentences: Sequence[Sentence]) -> float:
     """Pereira and Schabes's measure: the percentage of predicted phrases that cross no gold bracket."""
     compatible = []
-    for gold, predicted in zip(sentences, parse(model, sentences), strict=True):
+    parses = model.parse([replace(each, tree=None) for each in sentences])
+    for gold, predicted in zip(sentences, parses, strict=True):
         given = [span[1:] for span in gold.tree.spans()]
         for i, j in {span[1:] for span in predicted.tree.spans() if span[2] - span[1] > 1}:
             compatible.append(not any(i < k < j < m or k < i < m < j for k, m in given))

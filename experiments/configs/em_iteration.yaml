@@ -2,7 +2,7 @@
 run:
   model: {kind: ccm}
   data:
-    train: ${PCFG_DATA}/ud_en_ewt/en_ewt-ud-train.conllu
+    train: ${PCFG_DATA}/ud_en_ewt/*.conllu
     cleaning: {remove_punctuation: true, max_length: 10, tag_column: xpos}
   training: {epochs: 8}
 sizes: [555, 1755, 5550]

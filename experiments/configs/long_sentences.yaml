@@ -5,7 +5,7 @@ models:
       extends: loglinear_ccm
       model: {kind: ccm}
       optimizer: {kind: ccm}
-      training: {epochs: 100, tolerance: 1.0e-6, batch_size: null}
+      training: {epochs: 100, tolerance: 1.0e-6, batch_size: null, lr_decay: null}
     seeds: [0]  # Full-batch EM draws nothing.
   CCM, smoothing 10 and 50:
     run: {<<: *plain, optimizer: {kind: ccm, constituent: 10, distituent: 50}}

@@ -13,7 +13,9 @@ from experiments import learnability, plain_em
 from experiments.plan import main
 from experiments.report import Report
 from pcfg_torch import PCFG
-from pcfg_torch.corpus import Sentence, Tree
+from pcfg_torch.corpus import Cleaning, Sentence, Tree, clean
+from pcfg_torch.corpus.grammar_text import parse_grammar
+from pcfg_torch.models.grammar_model import GrammarModel
 
 SHORTENED = {
     "wsj10": {},
@@ -74,3 +76,10 @@ def test_the_learner_follows_bayes_rule():
 def test_table_cells_stay_text(tmp_path):
     Report("", tmp_path).table([{"a": "x|y", "b": [1.25, 3000]}, {"a": None}], digits=2)
     assert (tmp_path / "table.md").read_text().splitlines()[2:] == [r"| x\|y | 1.25, 3,000 |", "|  |  |"]
+
+
+def test_bracketing_accuracy_counts_phrases_that_cross_nothing():
+    tree = Tree.parse("(S (. !) (NP (D a) (N b)) (V c) (R d))")
+    gold = clean(Sentence.from_tree(tree), Cleaning(remove_punctuation=True))
+    model = GrammarModel.from_grammar(parse_grammar("S -> A 'd'\nA -> 'a' B\nB -> 'b' 'c'"))
+    assert plain_em.bracketing_accuracy(model, [gold]) == pytest.approx(200 / 3)
