@@ -12,5 +12,7 @@ models:
   log-linear CCM (Adam): {model.kind: loglinear_ccm, model.split_epochs: 1, optimizer.kind: adam, training.batch_size: 1000}
   DMV: {model.kind: dmv, optimizer.smoothing: 0.1}
   DMV+CCM: {model.kind: dmv_ccm, optimizer.smoothing: 0.1}
-  trigram HMM: {model.kind: hmm}
+  trigram HMM, fixed dictionary:
+    {model.kind: hmm, model.tagged_sentences: 0, model.dictionary: "${PCFG_DATA}/ud_en_ewt/*.conllu"}
+  trigram HMM, dictionary of the sample: {model.kind: hmm}  # More text gives each word more tags.
   PCFG, 10 + 20 symbols: {model.kind: pcfg, model.input: tags, model.nonterminals: 10, model.preterminals: 20}
