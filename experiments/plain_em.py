@@ -51,6 +51,7 @@ def optima(plan: Plan, axes: Axes) -> None:
     seeded = rows[: len(settings["seeds"])]
     axes.scatter([row["log-likelihood"] for row in seeded], [row["F1"] for row in seeded])
     axes.set(xlabel="log-likelihood", ylabel="F1", title="Restarts on WSJ10")
+    axes.locator_params("x", nbins=5)
 
 
 @torch.no_grad()

@@ -24,11 +24,13 @@ def experiment(plan: Plan) -> None:
             for name, row in times.items()
         ]
     )
-    with plan.report.figure() as axes:
+    with plan.report.figure(width=8) as axes:
         for name, row in times.items():
             axes.loglog(sizes, row, marker="o", label=name)
         axes.set(xlabel="sentences", ylabel="ms an iteration")
-        axes.legend(frameon=False, fontsize="small", ncols=2)
+        axes.set_xticks(sizes, [f"{size:,}" for size in sizes])
+        axes.set_xticks([], minor=True)
+        axes.legend(frameon=False, loc="center left", bbox_to_anchor=(1, 0.5))
 
 
 if __name__ == "__main__":
