@@ -273,9 +273,11 @@ class BaseChart(ABC, Generic[Structure]):
         if tuned is None:
             return self._reference(weights, lengths)
         blank = self._blank()
-        values = attach(
-            tuned, weights, *(partial(f, lengths=lengths) for f in (blank._run_tuned, blank._reference))
+        rerun, reference = (
+            partial(blank._run_tuned, lengths=lengths),
+            partial(blank._reference, lengths=lengths),
         )
+        values = attach(tuned, weights, rerun, reference)
         (rows,) = tuned.inexact.nonzero(as_tuple=True)
         if not len(rows):
             return values
