@@ -68,7 +68,8 @@ def _fill(
                     for r in range(offsets[left], offsets[left + 1]):
                         parent, score = binary[r, 0], lefts[left] + rights[binary[r, 2]] + binary_weights[r]
                         if score > cell[parent]:
-                            cell[parent], rule[start, end, parent], split[start, end, parent] = score, r, middle
+                            cell[parent] = score
+                            rule[start, end, parent], split[start, end, parent] = r, middle
             improved = True
             while improved:
                 improved = False
