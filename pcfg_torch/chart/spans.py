@@ -220,7 +220,7 @@ class Chart(BaseChart[SpanTree]):
         """The log of the total weight of a symbol's subtrees over a span, the span's own score included."""
         if isinstance(self.rules, SparseRules) and not wants_gradients(self.weights):
             tuned: Any = self._run_tuned(self.weights, self.lengths)
-            if tuned is not None and not tuned.inexact.any():
+            if tuned is not None and not tuned.faint.any():
                 return tuned.inside_values()
         table = self._square(self._fill(LOG, self.weights, self.lengths)[1].scored, self._longest)
         return table.masked_fill(

@@ -1,7 +1,7 @@
 """Sparse rules on a CPU: each thread takes whole sentences.
 
-Cells are scaled as in `scaled`, but most of their entries are true zeros, which that guard would have to fill in.
-This one works in float64 and vouches for a sentence when the least nonzero factors multiply without underflow.
+Cells are scaled and guarded as in `scaled`, but in float64. Most entries are true zeros, so a sentence counts as
+faint only when its least nonzero factors could underflow as they multiply.
 """
 
 from collections.abc import Callable, Collection, Iterator
@@ -77,7 +77,18 @@ class SparseCpuPass:
         rest = least["chains"] * least.get("labels", 1)
         most = [linear[name].numpy().max(1, initial=1) for name in ("binary", "chains")]
         faintest = np.minimum(self.least * np.minimum(least["binary"], least["root"]), least["words"]) * rest
-        self.inexact = torch.from_numpy(~(faintest / most[0] / most[1] > _SAFE))
+        self.faint = ~(faintest / most[0] / most[1] > _SAFE)
+        inexact = self.faint.copy()
+        if inexact.any():
+            terms = 4 * (len(self.grammar.parents) + rules.symbols) * (len(chains) + 1) * self.batch.lengths
+            with np.errstate(all="ignore"), without_denormals():
+                floors = np.finfo(np.float64).tiny * terms * most[0] * most[1]
+                bounds = in_parallel(
+                    lambda row: self._upper_bound(row, floors[row]), np.flatnonzero(inexact).tolist()
+                )
+                slack = 64 * np.finfo(np.float64).eps * (1 + np.abs(self.scales))
+                inexact[self.faint] = ~(bounds <= (np.log(self.totals) + self.scales + slack)[self.faint])
+        self.inexact = torch.from_numpy(inexact)
 
     @contextmanager
     def _scratch(self, layout: Layout, outside: bool) -> Iterator[Scratch]:
@@ -86,17 +97,27 @@ class SparseCpuPass:
         with workspace(np.dtype(np.float64), **shapes) as arrays:
             yield Scratch(**arrays)
 
+    def _fill(self, row: int, floor: float) -> tuple[Tables, float, float, float]:
+        """A sentence's tables, its total with the log scale of that, and the least product that it formed."""
+        length, root = self.batch.lengths[row], self.grammar.root[row % len(self.grammar.root)]
+        layout = Layout.of(length, len(root), root.itemsize)
+        chart = self.linear["root"].new_empty(layout.size).numpy()  # torch aligns its memory
+        scales, gains = np.empty((2, length + 1, layout.strides[1]))
+        tables = Tables(chart, scales, gains, layout)
+        with self._scratch(layout, outside=False) as scratch:
+            least = sparse_loops.inside(self.grammar, self.batch, row, tables, scratch, floor)
+        whole = chart[layout.offsets[length] : layout.offsets[length + 1] : layout.strides[length]]
+        return tables, (whole * root).sum() + floor, scales[length, 0], least
+
     def _inside(self, rows: np.ndarray) -> None:
         for row in rows:
-            length, root = self.batch.lengths[row], self.grammar.root[row % len(self.grammar.root)]
-            layout = Layout.of(length, len(root), root.itemsize)
-            chart = self.linear["root"].new_empty(layout.size).numpy()  # torch aligns its memory
-            scales, gains = np.empty((2, length + 1, layout.strides[1]))
-            self.tables[row] = tables = Tables(chart, scales, gains, layout)
-            with self._scratch(layout, outside=False) as scratch:
-                self.least[row] = sparse_loops.inside(self.grammar, self.batch, row, tables, scratch)
-            whole = chart[layout.offsets[length] : layout.offsets[length + 1] : layout.strides[length]]
-            self.totals[row], self.scales[row] = (whole * root).sum(), tables.scales[length, 0]
+            self.tables[row], self.totals[row], self.scales[row], self.least[row] = self._fill(row, 0.0)
+
+    def _upper_bound(self, row: int, floor: float) -> float:
+        if not floor < 1:  # a weight overflowed
+            return inf
+        _, total, scale, _ = self._fill(row, floor)
+        return np.log(total) + scale
 
     def inside_values(self) -> Tensor:
         """The cells as logs, [B, n + 1, n + 1, S]."""

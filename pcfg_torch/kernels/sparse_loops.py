@@ -93,8 +93,8 @@ def _direct(grammar: Grammar, batch: Batch, row: int, tables: Tables, width: int
 
 
 @kernel
-def inside(grammar: Grammar, batch: Batch, row: int, tables: Tables, scratch: Scratch) -> float:
-    """Fill the tables, and return a bound under any nonzero product of a share and two cells."""
+def inside(grammar: Grammar, batch: Batch, row: int, tables: Tables, scratch: Scratch, floor: float) -> float:
+    """Fill the tables, with `floor` added to each entry, and return a bound under any nonzero product of a share and two cells."""
     layout, direct, length = tables.layout, pointer(scratch.direct), batch.lengths[row]
     symbols, chains = len(layout.widest), grammar.chain_weights[row % len(grammar.chain_weights)]
     fill(2 * layout.strides[1], 0.0, pointer(tables.chart) + layout.offsets[-1])
@@ -112,6 +112,9 @@ def inside(grammar: Grammar, batch: Batch, row: int, tables: Tables, scratch: Sc
         for i in range(starts if batch.labels.size else 0):
             for symbol in range(symbols):
                 cells[symbol * stride + i] *= batch.labels[row, i, i + width, symbol]
+        for symbol in range(symbols if floor else 0):
+            for i in range(starts):
+                cells[symbol * stride + i] += floor
         for i in range(0, stride, lanes(cells)):
             peak = splat(cells, 0.0)
             for symbol in range(symbols):

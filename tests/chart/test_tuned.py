@@ -124,6 +124,13 @@ def test_the_guard_passes_ordinary_grammars_and_catches_extreme_ones(kind, backe
         assert chart({k: w.float() for k, w in weights.items()}, backend).recomputed.any() == expected
 
 
+def test_the_sparse_guard_passes_underflow_that_does_not_matter():
+    weights, chart = random_chart("sparse", [12, 9])
+    weights["binary"][::3] -= 400
+    assert not chart(weights, "auto").recomputed.any()
+    assert_close(*(values_and_gradients(chart, weights, backend) for backend in ("auto", "reference")))
+
+
 @pytest.mark.parametrize("shape", [(1000, 300, 48), (37, 1500, 112), (3, 5, 7)])
 def test_large_gemm(shape):
     from pcfg_torch.kernels.large_gemm import matmul
