@@ -72,7 +72,10 @@ class SparseCpuPass:
         offset = self.word_peaks.sum(1) + root_peak
         values = torch.from_numpy(self.totals).log() + torch.from_numpy(self.scales) + offset
         self.log_partition = values.to(weights["root"].dtype)
+        self._guard(logs)
 
+    def _guard(self, logs: Weights) -> None:
+        linear, grammar = self.linear, self.grammar
         least = {name: _least(logs[name], linear[name]) for name in logs}
         rest = least["chains"] * least.get("labels", 1)
         most = [linear[name].numpy().max(1, initial=1) for name in ("binary", "chains")]
@@ -80,7 +83,12 @@ class SparseCpuPass:
         self.faint = ~(faintest / most[0] / most[1] > _SAFE)
         inexact = self.faint.copy()
         if inexact.any():
-            terms = 4 * (len(self.grammar.parents) + rules.symbols) * (len(chains) + 1) * self.batch.lengths
+            terms = (
+                4
+                * (len(grammar.parents) + self.rules.symbols)
+                * (len(grammar.chains) + 1)
+                * self.batch.lengths
+            )
             with np.errstate(all="ignore"), without_denormals():
                 floors = np.finfo(np.float64).tiny * terms * most[0] * most[1]
                 bounds = in_parallel(

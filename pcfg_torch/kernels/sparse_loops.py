@@ -94,7 +94,7 @@ def _direct(grammar: Grammar, batch: Batch, row: int, tables: Tables, width: int
 
 @kernel
 def inside(grammar: Grammar, batch: Batch, row: int, tables: Tables, scratch: Scratch, floor: float) -> float:
-    """Fill the tables, with `floor` added to each entry, and return a bound under any nonzero product of a share and two cells."""
+    """Fill the tables, adding `floor` to each entry. No share times two cells is nonzero and under the result."""
     layout, direct, length = tables.layout, pointer(scratch.direct), batch.lengths[row]
     symbols, chains = len(layout.widest), grammar.chain_weights[row % len(grammar.chain_weights)]
     fill(2 * layout.strides[1], 0.0, pointer(tables.chart) + layout.offsets[-1])
