@@ -1,6 +1,5 @@
 """The tables and plots that an experiment leaves in its folder under runs/."""
 
-import statistics
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -50,12 +49,6 @@ def grouped_bars(axes: Axes, groups: Sequence[str], series: Mapping[str, Sequenc
     axes.set_xticks(range(len(groups)), groups)
     axes.margins(y=0.25)  # room for the legend
     axes.legend(ncols=3, fontsize="small", frameon=False, loc="upper center")
-
-
-def mean_and_deviation(values: Sequence[float], digits: int = 1) -> str:
-    """A cell such as `71.2 ± 0.4`."""
-    deviation = f" ± {statistics.stdev(values):.{digits}f}" if len(values) > 1 else ""
-    return f"{statistics.mean(values):.{digits}f}{deviation}"
 
 
 def _cell(value: Any, digits: int) -> str:
