@@ -15,6 +15,7 @@ class UnaryClosure:
 
     Attributes:
         pairs: [C, 2] (top, bottom) for each pair of symbols joined by one or more rules; the rules come first.
+        on_cycles: the positions of the rules that lie on a cycle.
     """
 
     def __init__(self, rules: np.ndarray) -> None:
@@ -40,6 +41,9 @@ class UnaryClosure:
             out = np.array([position[middle, bottom] for bottom in bottoms])
             through = np.array([position[top, bottom] for top in tops for bottom in bottoms])
             self._rounds.append((loop, into, out, through))
+        self.on_cycles = [
+            i for i, (parent, child) in enumerate(rules.tolist()) if (child, parent) in position
+        ]
         self.pairs = np.array(list(position), dtype=np.int64).reshape(-1, 2)
 
     def weigh(self, semiring: Semiring, log_weights: Tensor) -> Tensor:

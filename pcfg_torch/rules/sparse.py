@@ -77,12 +77,13 @@ class SparseRules(Rules):
 
     def additive(self, question: str) -> Rules:
         """In float32, a large score can swallow the weight of a nearly free cycle, and a walk go round for ever."""
-        tops, bottoms = self._index.closure.pairs.T
-        if question in ("viterbi", "topk") and self.unary.dtype != torch.float64 and (tops == bottoms).any():
-            cycles = self._index.closure.weigh(MAX, self.unary.detach())[..., np.flatnonzero(tops == bottoms)]
-            if (cycles > _NEARLY_FREE).any():
-                return self.with_weights(unary=self.unary.double())
-        return self
+        if question not in ("viterbi", "topk") or self.unary.dtype == torch.float64:
+            return self
+        closure, unary = self._index.closure, self.unary.detach()
+        if not (unary[..., closure.on_cycles] > _NEARLY_FREE).any():  # as a rule; it spares weighing chains
+            return self
+        cycles = closure.weigh(MAX, unary)[..., np.flatnonzero(np.equal(*closure.pairs.T))]
+        return self.with_weights(unary=self.unary.double()) if (cycles > _NEARLY_FREE).any() else self
 
     def step(self, semiring: Semiring, backend: Backend) -> Step:
         fused = backend.path == "triton" and semiring is MAX and not torch.is_grad_enabled()
