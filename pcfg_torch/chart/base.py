@@ -235,7 +235,7 @@ class BaseChart(ABC, Generic[Structure]):
                 weights = {name: weight.detach() for name, weight in weights.items()}
             probes = {name: self._zeros().requires_grad_().expand(shape) for name, shape in shapes.items()}
             for name, probe in probes.items():
-                weights[name] = probe + weights[name] if name in weights else probe.clone()
+                weights[name] = probe + weights[name] if name in weights else probe
             found = torch.autograd.grad(
                 function(weights).sum(),
                 list(probes.values()),

@@ -218,9 +218,10 @@ class Chart(BaseChart[SpanTree]):
     @lazy
     def inside(self) -> Float[Tensor, "batch start end S"]:
         """The log of the total weight of a symbol's subtrees over a span, the span's own score included."""
-        if isinstance(self.rules, SparseRules) and not wants_gradients(self.weights):
+        uses_numba = self._backend.uses_numba(self.rules.root)
+        if isinstance(self.rules, SparseRules) and uses_numba and not wants_gradients(self.weights):
             tuned: Any = self._run_tuned(self.weights, self.lengths)
-            if tuned is not None and not tuned.faint.any():
+            if not tuned.faint.any():
                 return tuned.inside_values()
         table = self._square(self._fill(LOG, self.weights, self.lengths)[1].scored, self._longest)
         return table.masked_fill(

@@ -9,6 +9,7 @@ from torch import Tensor
 
 _PATHS = ("auto", "reference", "tensor", "triton")
 _PRODUCTS = ("tf32", "bfloat16")
+_BUCKET = 4
 
 
 class Backend(NamedTuple):
@@ -33,6 +34,10 @@ class Backend(NamedTuple):
 
     def uses_numba(self, like: Tensor) -> bool:
         return self.path == "auto" and like.device.type == "cpu"
+
+    def bucket(self, length: int) -> int:
+        """The length that a pass runs at: rounded up with graphs, so that like lengths share one."""
+        return -(-length // _BUCKET) * _BUCKET if self.graphs else length
 
     def _products(self, dtype: torch.dtype) -> str:
         return self.products if dtype == torch.float32 else "full"  # the guard redoes sentences in float64

@@ -6,12 +6,17 @@ from functools import lru_cache
 import torch
 
 from pcfg_torch.kernels.adjoint import Weights
+from pcfg_torch.kernels.backend import Backend
 
 _Layout = tuple[tuple[str, torch.Size, torch.dtype, torch.device], ...]
 
 
-def replay(function: Callable[..., Weights], settings: tuple[Hashable, ...], tensors: Weights) -> Weights:
+def run(
+    backend: Backend, function: Callable[..., Weights], settings: tuple[Hashable, ...], tensors: Weights
+) -> Weights:
     """`function(*settings, tensors)`, which must neither change its arguments nor wait for the device."""
+    if not (backend.graphs and next(iter(tensors.values())).is_cuda):
+        return function(*settings, tensors)
     layout = tuple((name, tensor.shape, tensor.dtype, tensor.device) for name, tensor in tensors.items())
     graph, inputs, outputs = _capture(function, settings, layout)
     torch._foreach_copy_(list(inputs.values()), list(tensors.values()))
@@ -24,8 +29,8 @@ def _capture(
     function: Callable[..., Weights], settings: tuple[Hashable, ...], layout: _Layout
 ) -> tuple[torch.cuda.CUDAGraph, Weights, Weights]:
     with torch.inference_mode(False), torch.no_grad(), torch.cuda.device(layout[0][3]):
-        inputs = {
-            name: torch.ones(shape, dtype=dtype, device=device) for name, shape, dtype, device in layout
+        inputs = {  # zeros, which are valid as indices too
+            name: torch.zeros(shape, dtype=dtype, device=device) for name, shape, dtype, device in layout
         }
         stream, graph = torch.cuda.Stream(), torch.cuda.CUDAGraph()
         stream.wait_stream(torch.cuda.current_stream())

@@ -1,5 +1,6 @@
 """A list of rules, sorted in the ways that look-ups and kernels need."""
 
+from collections.abc import Callable
 from functools import cached_property
 
 import numpy as np
@@ -54,3 +55,11 @@ class RuleList:
         pairs, pair_of_rule = self.child_pairs
         order = pair_of_rule.argsort(kind="stable")
         return order, pair_of_rule[order].searchsorted(np.arange(len(pairs) + 1)), self.rows[order, 0]
+
+
+def through_closure(close: Callable[[Tensor], Tensor], unary: Tensor, chain_counts: Tensor) -> Tensor:
+    """The counts [1 or B, U] of unary rules, from those [B, C] of the chains that `close` makes of them."""
+    with torch.inference_mode(False), torch.enable_grad():
+        unary = torch.atleast_2d(unary).to(chain_counts.dtype, copy=True).requires_grad_()
+        chains = close(unary)
+        return torch.autograd.grad(chains, unary, chain_counts.sum_to_size(chains.shape))[0]

@@ -1,6 +1,4 @@
-"""Trees over span scores alone, on a CPU. One number a span is cheap enough to sum as logs, so there is no guard."""
-
-from collections.abc import Collection
+"""Trees over span scores alone, on a CPU: each thread takes whole sentences."""
 
 import numpy as np
 import torch
@@ -8,6 +6,7 @@ from torch import Tensor
 
 from pcfg_torch.kernels.adjoint import Weights
 from pcfg_torch.kernels.cpu import array, deal, in_parallel, kernel
+from pcfg_torch.kernels.span_widths import SpanPass
 
 
 @kernel
@@ -83,23 +82,11 @@ def best_nodes(weights: Weights, lengths: Tensor) -> list[np.ndarray]:
     return [_best_nodes(*sentence) for sentence in zip(tables, array(labels), lengths.tolist(), strict=True)]
 
 
-class SpansCpuPass:
-    def __init__(self, weights: Weights, lengths: Tensor) -> None:
-        self.labels, self.lengths = weights.get("label_scores"), array(lengths)
-        terms = [w.double().logsumexp(-1) if w.dim() == 4 else w.double() for w in weights.values()]
-        self.scores = array(sum(terms[1:], terms[0]))
-        self.tables = _filled(self.scores, self.lengths, best_only=False)
-        self.whole = np.arange(len(lengths)), 0, self.lengths
-        self.log_partition = torch.from_numpy(self.tables[self.whole]).to(next(iter(weights.values())).dtype)
-        self.inexact = torch.zeros_like(lengths, dtype=torch.bool)
+class SpansCpuPass(SpanPass):
+    def _inside(self) -> Tensor:
+        return torch.from_numpy(_filled(array(self.scores), array(self.lengths), best_only=False))
 
-    def gradients(self, seed: Tensor, names: Collection[str]) -> Weights:
-        counts = np.zeros_like(self.scores)
-        counts[self.whole] = seed.numpy()
-        in_parallel(
-            lambda rows: _outside(rows, self.scores, self.lengths, self.tables, counts), deal(self.lengths)
-        )
-        found = {"span_scores": torch.from_numpy(counts).to(seed.dtype)}
-        if self.labels is not None:
-            found["label_scores"] = found["span_scores"][..., None] * self.labels.softmax(-1).nan_to_num_(0)
-        return found
+    def _outside(self, counts: Tensor) -> Tensor:
+        scores, lengths, tables = map(array, (self.scores, self.lengths, self.table))
+        in_parallel(lambda rows: _outside(rows, scores, lengths, tables, counts.numpy()), deal(lengths))
+        return counts

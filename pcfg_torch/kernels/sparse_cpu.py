@@ -15,7 +15,7 @@ from torch import Tensor
 from pcfg_torch.kernels import sparse_loops
 from pcfg_torch.kernels.adjoint import Weights
 from pcfg_torch.kernels.cpu import array, deal, in_parallel, without_denormals, workspace
-from pcfg_torch.kernels.rule_list import RuleList
+from pcfg_torch.kernels.rule_list import RuleList, through_closure
 from pcfg_torch.kernels.scaled import reduced, scaled, with_batch
 from pcfg_torch.kernels.sparse_layout import Batch, Grammar, Layout
 from pcfg_torch.kernels.sparse_loops import Adjoints, Scratch, Tables
@@ -43,19 +43,19 @@ class SparseCpuPass:
         if weights["unary"].dtype != torch.float64:
             close(weights["unary"])  # raises if a cycle weighs 1 to the precision that it was given in
         logs = {name: with_batch(weights[name], 1).double() for name in ("binary", "root")}
-        logs |= {
-            "chains": close(with_batch(weights["unary"], 1).double()),
-            "words": weights["emissions"].double(),
-        }
+        logs["chains"] = close(with_batch(weights["unary"], 1).double())
+        logs["words"] = weights["emissions"].double()
         self.linear = linear = {name: logs[name].exp() for name in ("binary", "chains")}
-        (linear["root"], root_peak), (linear["words"], word_peaks) = (
-            scaled(logs["root"], 1),
-            scaled(logs["words"], 1),
-        )
+        linear["root"], root_peak = scaled(logs["root"], 1)
+        linear["words"], word_peaks = scaled(logs["words"], 1)
         spans = weights.get("span_scores", root_peak.new_empty(0, 0, 0)).double()
-        if "label_scores" in weights:
-            logs["labels"] = weights["label_scores"].double()
-            linear["labels"], peaks = scaled(logs["labels"], 1)
+        if (scores := weights.get("label_scores")) is not None:
+            # One score for all symbols, like the zeros that marginals are the gradient of.
+            if scores.stride(-1) == 0:
+                peaks = scores[..., 0].double()
+            else:
+                logs["labels"] = scores.double()
+                linear["labels"], peaks = scaled(logs["labels"], 1)
             spans = spans + peaks if spans.numel() else peaks
         self.grammar = Grammar.of(
             rules, chains, *(array(linear[name]) for name in ("binary", "chains", "root"))
@@ -83,14 +83,9 @@ class SparseCpuPass:
         self.faint = ~(faintest / most[0] / most[1] > _SAFE)
         inexact = self.faint.copy()
         if inexact.any():
-            terms = (
-                4
-                * (len(grammar.parents) + self.rules.symbols)
-                * (len(grammar.chains) + 1)
-                * self.batch.lengths
-            )
+            per_split = 4 * (len(grammar.parents) + self.rules.symbols) * (len(grammar.chains) + 1)
             with np.errstate(all="ignore"), without_denormals():
-                floors = np.finfo(np.float64).tiny * terms * most[0] * most[1]
+                floors = np.finfo(np.float64).tiny * per_split * self.batch.lengths * most[0] * most[1]
                 bounds = in_parallel(
                     lambda row: self._upper_bound(row, floors[row]), np.flatnonzero(inexact).tolist()
                 )
@@ -141,13 +136,10 @@ class SparseCpuPass:
         shares = deal(batch.lengths, seeds != 0)
         own_rules = self.weights["binary"].dim() > 1
         binary = np.zeros((count if own_rules else len(shares), len(grammar.parents) * ("binary" in names)))
-        chains, root = (
-            np.zeros((count, len(grammar.chains) * ("unary" in names))),
-            np.zeros((count, self.rules.symbols)),
-        )
-        words, nodes = (
-            np.zeros_like(batch.words),
-            np.zeros((count, *batch.spans.shape[1:], max(1, batch.labels.shape[3]))),
+        chains = np.zeros((count, len(grammar.chains) * ("unary" in names)))
+        root, words = np.zeros((count, self.rules.symbols)), np.zeros_like(batch.words)
+        nodes = np.zeros(
+            (count, *batch.spans.shape[1:], self.rules.symbols if "label_scores" in names else 1)
         )
 
         def run(thread: int) -> None:
@@ -162,28 +154,18 @@ class SparseCpuPass:
 
         with without_denormals():
             in_parallel(run, range(len(shares)))
-        counts = {
-            "emissions": words,
-            "root": root * grammar.root,
-            "span_scores": nodes.sum(-1),
-            "label_scores": nodes,
-        }
+        counts = {"emissions": words, "root": root * grammar.root, "label_scores": nodes}
+        if "span_scores" in names:
+            counts["span_scores"] = nodes.sum(-1)
         if "binary" in names:
             counts["binary"] = np.empty_like(binary)
             counts["binary"][:, self.rules.by_children[0]] = _times(binary, grammar.binary)
         if "unary" in names:
-            counts["unary"] = self._through_closure(_times(chains, grammar.chain_weights))
+            chain_counts = torch.from_numpy(_times(chains, grammar.chain_weights))
+            counts["unary"] = through_closure(self.close, self.weights["unary"], chain_counts).numpy()
         return {
             name: reduced(torch.from_numpy(counts[name]), self.weights[name]).to(seed.dtype) for name in names
         }
-
-    def _through_closure(self, chain_counts: np.ndarray) -> np.ndarray:
-        with torch.inference_mode(False), torch.enable_grad():
-            unary = with_batch(self.weights["unary"], 1).double().clone().requires_grad_()
-            chains = self.close(unary)
-            return torch.autograd.grad(
-                chains, unary, torch.from_numpy(chain_counts).sum_to_size(chains.shape)
-            )[0].numpy()
 
 
 def _times(adjoints: np.ndarray, weights: np.ndarray) -> np.ndarray:

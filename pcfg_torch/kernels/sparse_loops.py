@@ -204,15 +204,17 @@ def outside(
             pointer(tables.chart) + layout.offsets[width],
             pointer(scratch.d_chart) + layout.offsets[width],
         )
-        for i in range(starts if out.nodes.size else 0):
+        for symbol in range(symbols if out.nodes.size else 0):
+            for i in range(starts):
+                place = symbol * stride + i
+                if cells[place] != 0:
+                    out.nodes[i, i + width, symbol % out.nodes.shape[2]] += d_cells[place] * cells[place]
+        for i in range(starts if batch.labels.size else 0):
             for symbol in range(symbols):
                 place = symbol * stride + i
-                out.nodes[i, i + width, symbol if batch.labels.size else 0] += d_cells[place] * cells[place]
-                if batch.labels.size:
-                    d_cells[place] *= batch.labels[row, i, i + width, symbol]
-        for symbol in range(
-            symbols
-        ):  # a symbol that a span cannot have passes on nothing, and must not overflow
+                d_cells[place] *= batch.labels[row, i, i + width, symbol]
+        # A symbol that a span cannot have passes on nothing, and must not overflow.
+        for symbol in range(symbols):
             for i in range(0, stride, lanes(cells)):
                 place = symbol * stride + i
                 value = load(cells + place)

@@ -6,6 +6,7 @@ has two sides, so that no entry is written twice in a width. `shares` [B, start,
 
 import torch
 from torch import Tensor
+from torch.nn.functional import pad
 
 
 def children(table: Tensor, width: int) -> tuple[Tensor, Tensor]:
@@ -25,6 +26,12 @@ def children(table: Tensor, width: int) -> tuple[Tensor, Tensor]:
 def spans_of(table: Tensor, width: int) -> Tensor:
     """A view [B, start, ...] of the spans of one width."""
     return table.diagonal(width, 1, 2).movedim(-1, 1)
+
+
+def resized(tensor: Tensor, size: int, axes: int) -> Tensor:
+    """Cut or zero-pad so many axes after the batch's."""
+    extra = size - tensor.shape[1]
+    return pad(tensor, (0, 0) * (tensor.dim() - 1 - axes) + (0, extra) * axes) if extra else tensor
 
 
 def _sides(table: Tensor, width: int) -> tuple[Tensor, Tensor]:

@@ -11,15 +11,12 @@ from math import inf
 
 import torch
 from torch import Tensor
-from torch.nn.functional import pad
 
 from pcfg_torch.kernels import graphs
 from pcfg_torch.kernels.adjoint import Weights
 from pcfg_torch.kernels.backend import Backend
 from pcfg_torch.kernels.scaled import ScaledPass
-from pcfg_torch.kernels.splits import children, spans_of
-
-_BUCKET = 4  # with graphs, lengths are rounded up to a multiple of this
+from pcfg_torch.kernels.splits import children, resized, spans_of
 
 
 class WidthStep(ABC):
@@ -152,23 +149,19 @@ class WidthPass(ScaledPass):
         super().__init__(weights, lengths, backend, size, rule_peak, terms)
 
     def _inside(self) -> tuple[Tensor, Tensor]:
-        words, longest = self.inputs["words"], max(2, int(self.lengths.max()))
-        longest = -(-longest // _BUCKET) * _BUCKET if self.backend.graphs else longest
+        words, longest = self.inputs["words"], self.backend.bucket(max(2, int(self.lengths.max())))
         lengths, ends = self.lengths.to(words.device), torch.arange(longest + 1, device=words.device)
         spans = self.inputs.get("spans", words.new_zeros(1, 1, 1, dtype=torch.float64))
-        spans = _resized(spans, longest + 1, 2).masked_fill(
-            torch.eye(longest + 1, device=words.device).roll(1, 1) > 0, 0
-        )
+        one_word = ends == ends[:, None] + 1  # their scores are in "words"
+        spans = resized(spans, longest + 1, 2).masked_fill(one_word, 0)
         self.tensors |= {
-            "words": _resized(words, longest, 1),
+            "words": resized(words, longest, 1),
             "root": self.inputs["root"],
             "lengths": lengths,
-            "spans": torch.where(
-                ends <= lengths[:, None, None], spans, -inf
-            ),  # one-word scores are in "words"
+            "spans": torch.where(ends <= lengths[:, None, None], spans, -inf),
         }
         if "labels" in self.inputs:
-            self.tensors["labels"] = _resized(self.inputs["labels"], longest + 1, 2)
+            self.tensors["labels"] = resized(self.inputs["labels"], longest + 1, 2)
         self.found = self._run(inside, 0.0, tensors=self.tensors)
         return self.found["log_total"], self.found["faintest"]
 
@@ -181,21 +174,13 @@ class WidthPass(ScaledPass):
         counts = self._run(outside, *wanted, tensors=self.tensors | self.found | {"seed": seed})
         longest = self.inputs["words"].shape[1]
         return counts | {
-            "words": _resized(counts["words"], longest, 1),
-            "nodes": _resized(counts["nodes"], longest + 1, 2),
+            "words": resized(counts["words"], longest, 1),
+            "nodes": resized(counts["nodes"], longest + 1, 2),
         }
 
     def _run(self, function: Callable[..., Weights], *settings: float, tensors: Weights) -> Weights:
-        if self.backend.graphs and tensors["words"].is_cuda:
-            return graphs.replay(function, (self.kind, self.backend, *settings), tensors)
         mode: AbstractContextManager[None] = nullcontext()
         if self.backend.uses_numba(tensors["words"]):
             mode = import_module("pcfg_torch.kernels.cpu").without_denormals()
         with mode:
-            return function(self.kind, self.backend, *settings, tensors)
-
-
-def _resized(tensor: Tensor, size: int, axes: int) -> Tensor:
-    """Cut or zero-pad so many axes after the batch's."""
-    extra = size - tensor.shape[1]
-    return pad(tensor, (0, 0) * (tensor.dim() - 1 - axes) + (0, extra) * axes) if extra else tensor
+            return graphs.run(self.backend, function, (self.kind, self.backend, *settings), tensors)

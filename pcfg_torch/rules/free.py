@@ -6,6 +6,7 @@ from torch import Tensor
 
 from pcfg_torch.kernels.adjoint import TunedPass, Weights
 from pcfg_torch.kernels.backend import Backend
+from pcfg_torch.kernels.span_widths import SpanPass
 from pcfg_torch.rules.base import Cells, Choices, Item, Rules, Step, leaf
 from pcfg_torch.semirings import Semiring
 
@@ -44,12 +45,12 @@ class FreeRules(Rules):
     def score_binary(self, rows: Tensor, parent: Tensor, left: Tensor, right: Tensor) -> Tensor:
         return self.root.new_zeros(rows.shape)
 
-    def tuned(self, weights: Weights, lengths: Tensor, backend: Backend) -> TunedPass | None:
+    def tuned(self, weights: Weights, lengths: Tensor, backend: Backend) -> TunedPass:
         if not backend.uses_numba(self.root):
-            return None
+            return SpanPass(weights, lengths, backend)
         from pcfg_torch.kernels.spans_cpu import SpansCpuPass
 
-        return SpansCpuPass(weights, lengths)
+        return SpansCpuPass(weights, lengths, backend)
 
     def best_nodes(self, weights: Weights, lengths: Tensor, backend: Backend) -> list[np.ndarray] | None:
         from pcfg_torch.kernels.spans_cpu import best_nodes

@@ -11,6 +11,7 @@ from torch import Tensor
 from pcfg_torch.kernels.adjoint import TunedPass, Weights
 from pcfg_torch.kernels.backend import Backend
 from pcfg_torch.kernels.rule_list import RuleList
+from pcfg_torch.kernels.sparse_widths import SparseWidthPass
 from pcfg_torch.rules.base import Cells, Choices, Item, Rules, Step
 from pcfg_torch.rules.closure import UnaryClosure
 from pcfg_torch.semirings import LOG, MAX, Semiring
@@ -126,13 +127,13 @@ class SparseRules(Rules):
         weights = torch.nn.functional.pad(self.batched(name), (0, 1), value=-inf)  # unlisted rules are at -1
         return weights[rows % len(weights), positions]
 
-    def tuned(self, weights: Weights, lengths: Tensor, backend: Backend) -> TunedPass | None:
+    def tuned(self, weights: Weights, lengths: Tensor, backend: Backend) -> TunedPass:
+        grammar = self._index.binary, self._index.closure.pairs, partial(self._index.closure.weigh, LOG)
         if not backend.uses_numba(self.root):
-            return None
+            return SparseWidthPass(*grammar, weights, lengths, backend)
         from pcfg_torch.kernels.sparse_cpu import SparseCpuPass
 
-        closure = self._index.closure
-        return SparseCpuPass(self._index.binary, closure.pairs, partial(closure.weigh, LOG), weights, lengths)
+        return SparseCpuPass(*grammar, weights, lengths)
 
     def best_nodes(self, weights: Weights, lengths: Tensor, backend: Backend) -> list[np.ndarray] | None:
         if not backend.uses_numba(self.root):

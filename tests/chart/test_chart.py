@@ -101,7 +101,7 @@ def test_log_matmul_equals_the_plain_one():
     assert_close(LOG.matmul(a, b), Semiring.matmul(LOG, a, b))
 
 
-@pytest.mark.parametrize("backend", ["auto", "reference"])
+@BACKENDS
 def test_unary_cycles_are_summed_exactly(backend):
     # 0 -> 1 (0.5), 1 -> 0 (0.4), 1 -> 1 (0.1), 1 -> 2 (0.3); symbol 2 emits the word.
     index, unary = torch.tensor([[0, 1], [1, 0], [1, 1], [1, 2]]), torch.tensor([0.5, 0.4, 0.1, 0.3]).log()
@@ -257,7 +257,7 @@ def test_the_default_device_does_not_matter():
     assert found[1:] == (expected.viterbi(), expected.topk(2))
 
 
-@pytest.mark.parametrize("backend", ["auto", "reference"])
+@BACKENDS
 def test_cycles_at_the_edge_of_divergence(backend):
     def chart(index, unary):
         rules = SparseRules(

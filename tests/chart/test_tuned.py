@@ -8,8 +8,9 @@ from importlib.util import find_spec
 import pytest
 import torch
 from torch.testing import assert_close
+from torch.utils._python_dispatch import TorchDispatchMode
 
-from pcfg_torch.chart import Chart, SpanChart
+from pcfg_torch.chart import Chart, DependencyChart, SpanChart
 from pcfg_torch.rules import DenseRules, LowRankRules, SimpleRules, SparseRules
 from tests.chart.cases import random_weights
 
@@ -118,7 +119,7 @@ def test_threads_do_not_change_the_result(kind):
 @pytest.mark.parametrize("kind", KINDS[:4])
 def test_the_guard_passes_ordinary_grammars_and_catches_extreme_ones(kind, backend):
     if (kind, backend) == ("sparse", "tensor"):
-        pytest.skip("sparse rules have no tensor path")
+        pytest.skip("this path sums logs, and needs no guard")
     for scale, zeros, expected in ((1.0, 0.0, False), (5.0, 0.5, False), (500.0, 0.0, True)):
         weights, chart = random_chart(kind, [12, 9], scale=scale, zeros=zeros)
         assert chart({k: w.float() for k, w in weights.items()}, backend).recomputed.any() == expected
@@ -129,6 +130,40 @@ def test_the_sparse_guard_passes_underflow_that_does_not_matter():
     weights["binary"][::3] -= 400
     assert not chart(weights, "auto").recomputed.any()
     assert_close(*(values_and_gradients(chart, weights, backend) for backend in ("auto", "reference")))
+
+
+class Operations(TorchDispatchMode):
+    """Counts operations, and those of them that on a GPU would wait for it or copy from the host."""
+
+    WAITING = ("_local_scalar_dense", "is_nonzero", "nonzero", "masked_select", "unique", "lift_fresh")
+
+    def __init__(self):
+        super().__init__()
+        self.all = self.waiting = 0
+
+    def __torch_dispatch__(self, operation, types, args=(), kwargs=None):
+        self.all += 1
+        self.waiting += any(name in operation.name() for name in self.WAITING)
+        return operation(*args, **kwargs or {})
+
+
+@pytest.mark.parametrize("kind", [*KINDS, "dependencies"])
+def test_every_width_takes_the_same_operations_and_none_waits(kind):
+    counts = []
+    for length in (5, 8, 11):
+        weights, chart = random_chart(kind.replace("dependencies", "spans"), [length, 3], scores="plain")
+        if kind == "dependencies":  # a GPU runs the reference
+
+            def chart(w, _, length=length):
+                arcs = w["scores"][:, 2:, 2:]
+                return DependencyChart(arcs, arcs[:, 0], [length, 3], backend="reference")
+
+        with Operations() as operations:
+            values_and_gradients(chart, weights, "tensor")
+        counts.append(operations)
+    short, middle, long = counts
+    assert 0 < middle.all - short.all == long.all - middle.all
+    assert short.waiting == middle.waiting == long.waiting
 
 
 @pytest.mark.parametrize("shape", [(1000, 300, 48), (37, 1500, 112), (3, 5, 7)])

@@ -2,7 +2,6 @@
 
 from abc import abstractmethod
 from collections.abc import Collection, Sequence
-from copy import copy
 from functools import partial
 from math import inf
 from typing import ClassVar, NamedTuple
@@ -134,7 +133,7 @@ class GraphChart(BaseChart[HeadedTree]):
             name: (counts[name] * (name in names)).masked_fill(weight == -inf, -inf)
             for name, weight in self.weights.items()
         }
-        chart = copy(self)
+        chart = self._blank()
         chart.weights = gains
         return chart.viterbi()
 

@@ -37,12 +37,13 @@ class Graph:
     def evaluate(self, semiring: Semiring, leaves: Tensor) -> Tensor:
         """The reference: from log-weights [rows, leaves] to the values of all nodes [..., rows, nodes]."""
         values = semiring.convert(torch.nn.functional.pad(leaves, (1, 0)))
+        factors = torch.tensor(self.factors.T, device=leaves.device)
+        owners = torch.tensor(np.arange(len(self.marks)).repeat(np.diff(self.offsets)), device=leaves.device)
         for first, last in pairwise(self.levels.tolist()):
-            edges = self.factors[self.offsets[first] : self.offsets[last]]
-            owners = np.repeat(np.arange(last - first), np.diff(self.offsets[first : last + 1]))
-            a, b, c = values[..., torch.tensor(edges.T, device=leaves.device)].unbind(-2)
+            edges = slice(self.offsets[first], self.offsets[last])
+            a, b, c = values[..., factors[:, edges]].unbind(-2)
             products = semiring.times(semiring.times(a, b), c)
-            sums = semiring.scatter(products, torch.tensor(owners, device=leaves.device), last - first)
+            sums = semiring.scatter(products, owners[edges] - first, last - first)
             values = torch.cat([values, sums], -1)
         return values
 
