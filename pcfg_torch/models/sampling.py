@@ -11,7 +11,7 @@ from pcfg_torch.corpus.grammar import Grammar, Rule, Word
 from pcfg_torch.corpus.tree import Tree
 from pcfg_torch.errors import InputError
 
-_ATTEMPTS = 100_000  # Draws in a row that may outgrow the cap before we give up.
+ATTEMPTS = 100_000  # Draws in a row that may outgrow the cap before we give up.
 _UNARY_STEPS = 100_000  # The same for a unary cycle that is almost never left.
 
 
@@ -24,12 +24,20 @@ def sample_trees(
     safe, and no tree is cut short. Where a symbol's weights do not sum to 1, its rules are chosen in
     proportion to them.
     """
+    check_count(count)
+    sampler = _Sampler(grammar, max_length, seeded_by(generator))
+    return (sampler.draw() for _ in range(count))
+
+
+def check_count(count: int) -> None:
     if count < 0:
         raise InputError(f"the number of samples must be 0 or more, not {count}")
+
+
+def seeded_by(generator: torch.Generator | None) -> random.Random:
+    """Python's generator, which is far quicker than torch's at one draw a call."""
     device = generator.device if generator else None
-    seed = int(torch.randint(2**62, (), generator=generator, device=device))
-    sampler = _Sampler(grammar, max_length, random.Random(seed))
-    return (sampler.draw() for _ in range(count))
+    return random.Random(int(torch.randint(2**62, (), generator=generator, device=device)))
 
 
 class _Sampler:
@@ -49,11 +57,11 @@ class _Sampler:
             )
 
     def draw(self) -> Tree:
-        for _ in range(_ATTEMPTS):
+        for _ in range(ATTEMPTS):
             if derivation := self._derive():
-                return _tree_of(derivation)
+                return tree_of(derivation)
         raise InputError(
-            f"none of {_ATTEMPTS:,} draws ended within {self.max_length} words; raise the maximum length, "
+            f"none of {ATTEMPTS:,} draws ended within {self.max_length} words; raise the maximum length, "
             "or give more weight to the rules that end a derivation"
         )
 
@@ -93,7 +101,8 @@ def _least_length(rule: Rule, shortest: dict[str, float]) -> float:
     return sum(1 if isinstance(child, Word) else shortest[child] for child in rule.children)
 
 
-def _tree_of(derivation: list[Rule]) -> Tree:
+def tree_of(derivation: list[Rule]) -> Tree:
+    """The tree of a leftmost derivation."""
     finished: list[Tree] = []  # Built from the right, so the next child is always on top.
     for rule in reversed(derivation):
         children = [child.text if isinstance(child, Word) else finished.pop() for child in rule.children]

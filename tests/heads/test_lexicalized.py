@@ -1,8 +1,10 @@
+from collections import Counter
 from itertools import product
 from math import log
 
 import pytest
 import torch
+from scipy.stats import chisquare
 from torch.testing import assert_close
 
 from pcfg_torch.corpus import Sentence, Tree
@@ -135,10 +137,29 @@ def test_given_tags_are_kept(model):
     assert model.parse([given])[0].tree.tags() == list(given.tags)
 
 
+@pytest.mark.parametrize("backoff", [0.5, 5.0])
+def test_sentences_are_drawn_as_often_as_they_score(backoff):
+    model, nouns = trained(backoff=backoff, pruning=1e-12), ["ball", "box", "lake", "owl"]
+    sentences = words(*(clause(*each) for each in product(["threw", "saw"], nouns, ["into", "of"], nouns)))
+    sentences.append(Sentence(["oh"]))
+    drawn = Counter(tuple(tree.words()) for tree in model.sample(8000, 7, torch.Generator().manual_seed(0)))
+    observed = torch.tensor([drawn[sentence.words] for sentence in sentences], dtype=torch.float64)
+    expected = model.score(sentences).softmax(0) * observed.sum()
+    rare = expected < 5
+    pooled = [[*each[~rare].tolist(), each[rare].sum().item()] for each in (observed, expected)]
+    assert observed.sum() > 1000 and max(map(len, drawn)) == 7
+    assert chisquare(*pooled).pvalue > 1e-3
+
+
+def test_samples_are_seeded_and_in_the_form_of_the_treebank(model):
+    first, second = (model.sample(200, generator=torch.Generator().manual_seed(1)) for _ in range(2))
+    assert first == second and {sentence.tree for sentence in TREEBANK} & set(first)
+
+
 def test_no_parse_and_no_export(model):
     assert model.parse([Sentence(["she", "she"]), *words(TREEBANK[0])])[0] is None
     with pytest.raises(InputError, match="kind treebank"):
-        model.sample(1)
+        model.export()
 
 
 def test_the_config_trains_and_the_model_keeps_its_head_rules(tmp_path):

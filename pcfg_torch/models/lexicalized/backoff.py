@@ -32,10 +32,8 @@ class _Rows(nn.Module):
         """`count` for a row that is not listed."""
         numbers = torch.zeros_like(events[self.names[0]])
         for name, radix in zip(self.names, self.radices, strict=True):
-            keys, wanted = (
-                self.get_buffer(f"{name}_keys"),
-                numbers * radix + events[name].clamp(max=radix - 1),
-            )
+            keys = self.get_buffer(f"{name}_keys")
+            wanted = numbers * radix + events[name].clamp(max=radix - 1)
             numbers = torch.searchsorted(keys, wanted).clamp(max=len(keys) - 1)
             numbers = numbers.masked_fill(keys[numbers] != wanted, len(keys))
         return numbers

@@ -11,11 +11,13 @@ from pydantic import Field
 from torch import Tensor, nn
 
 from pcfg_torch.chart import Chart, HeadedChart, HeadedParts, HeadedTree
-from pcfg_torch.corpus import Sentence, batch_by_length
+from pcfg_torch.corpus import Sentence, Tree, batch_by_length
 from pcfg_torch.corpus.head_rules import HeadRules
 from pcfg_torch.errors import InputError
 from pcfg_torch.models.lexicalized.backoff import Backoff, Events
 from pcfg_torch.models.lexicalized.events import FACTORS, EventReader, Parts
+from pcfg_torch.models.lexicalized.sampling import Sampler
+from pcfg_torch.models.sampling import check_count, seeded_by
 from pcfg_torch.models.treebank.lexicon import Lexicon
 from pcfg_torch.models.treebank.model import TreebankBatch, TreebankPCFG
 from pcfg_torch.models.treebank.parser import TaggedBatch, TreebankParser
@@ -100,10 +102,8 @@ class LexicalizedPCFG(TreebankParser):
         coarse, events = self.coarse, self._events(batch.tokens, parts)
         arcs, root = parts["arcs"], parts["root"]
         emissions = coarse.lexicon.emissions(batch.tokens, batch.tags)
-        rows, positions = (
-            torch.cat([arcs.rows, root.rows]),
-            torch.cat([arcs.columns[:, 2], root.columns[:, 0]]),
-        )
+        rows = torch.cat([arcs.rows, root.rows])
+        positions = torch.cat([arcs.columns[:, 2], root.columns[:, 0]])
         words = emissions[rows, positions, events["word"]["preterminal"] - len(coarse.inventory.phrases)]
         unlexicalized = {
             "rule": coarse.productions()[events["rule"]["rule"]],
@@ -158,9 +158,17 @@ class LexicalizedPCFG(TreebankParser):
             for each in super().parse(sentences, decoder)
         ]
 
+    @torch.no_grad()
+    def sample(
+        self, count: int, max_length: int = 100, generator: torch.Generator | None = None
+    ) -> list[Tree]:
+        check_count(count)
+        sampler = Sampler(self.coarse, self.reader, self.factors, seeded_by(generator))
+        return [sampler.draw(max_length) for _ in range(count)]
+
     def export(self, top: int | None = None) -> NoReturn:
         raise InputError(
-            "a lexicalized grammar has a rule for every pair of words, too many to list or to sample from; "
+            "a lexicalized grammar has a rule for every pair of words, too many to list; "
             "for the grammar that it backs off to, train a model of kind treebank with the same settings"
         )
 
