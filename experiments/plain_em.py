@@ -79,10 +79,8 @@ def palindromes(plan: Plan, axes: Axes) -> None:
     for colour, (nonterminals, preterminals) in enumerate(settings["sizes"]):
         size = {"model.nonterminals": nonterminals, "model.preterminals": preterminals}
         configs = [plan.config(settings["run"], size, {"seed": seed}) for seed in settings["seeds"]]
-        runs, name = (
-            [plan.train(each, train=sentences) for each in configs],
-            f"{nonterminals + preterminals} symbols",
-        )
+        runs = [plan.train(each, train=sentences) for each in configs]
+        name = f"{nonterminals + preterminals} symbols"
         shares = [mean(each.words == each.words[::-1] for each in draw(run.model)) for run in runs]
         losses = [f"{run.metrics['train']['loss']:.3f}" for run in runs]
         rows.append(

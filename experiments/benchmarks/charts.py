@@ -100,12 +100,10 @@ def main(
     if unknown := set(only or ()) - set(PARTS):
         raise typer.BadParameter(f"--only takes {', '.join(PARTS)}, not {', '.join(unknown)}")
     torch.manual_seed(0)
-    report, make, rate, parts = (
-        Report(f"charts-{device}-{backend}"),
-        Workloads(device, tn_pcfg),
-        gemm_rate(device),
-        only or PARTS,
-    )
+    report = Report(f"charts-{device}-{backend}")
+    make = Workloads(device, tn_pcfg)
+    rate = gemm_rate(device)
+    parts = only or PARTS
     where = f"{torch.get_num_threads()} threads" if device == "cpu" else torch.cuda.get_device_name(device)
     print(f"torch {torch.__version__}, {where}, {rate / 1e9:.0f} GFLOP/s in a large GEMM\n")
     rows = []

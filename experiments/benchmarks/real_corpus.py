@@ -38,10 +38,8 @@ def rows(device: str, backend: str) -> Iterator[dict[str, Any]]:
     corpus = list(read(data_folder() / "treebank" / "combined", cleaning=Cleaning(max_length=40)))[:SENTENCES]
     vocabulary = Vocabulary.build(sentence.words for sentence in corpus)
     texts = [vocabulary.encode(sentence.words) for sentence in corpus]
-    fresh, batches = (
-        PCFG(nonterminals=30, preterminals=60, vocab_size=len(vocabulary)).to(device),
-        _batches(texts, device),
-    )
+    fresh = PCFG(nonterminals=30, preterminals=60, vocab_size=len(vocabulary)).to(device)
+    batches = _batches(texts, device)
     converged = deepcopy(fresh)
     optimizer = optim.EM(converged.parameters())
     for _ in range(ITERATIONS):

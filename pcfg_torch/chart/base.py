@@ -213,9 +213,8 @@ class BaseChart(ABC, Generic[Structure]):
 
     def _require_comparable(self, other: Self) -> None:
         own, theirs = self._shapes(per_sentence=True), other._shapes(per_sentence=True)
-        optional = {name for labelled in (False, True) for name in self._parts(labelled)} - (
-            own.keys() & theirs.keys()
-        )
+        parts = {name for labelled in (False, True) for name in self._parts(labelled)}
+        optional = parts - (own.keys() & theirs.keys())
         own, theirs = ({k: v for k, v in shapes.items() if k not in optional} for shapes in (own, theirs))
         if type(self) is not type(other) or own != theirs or not torch.equal(self.lengths, other.lengths):
             raise ValueError(
@@ -273,10 +272,8 @@ class BaseChart(ABC, Generic[Structure]):
         if tuned is None:
             return self._reference(weights, lengths)
         blank = self._blank()
-        rerun, reference = (
-            partial(blank._run_tuned, lengths=lengths),
-            partial(blank._reference, lengths=lengths),
-        )
+        rerun = partial(blank._run_tuned, lengths=lengths)
+        reference = partial(blank._reference, lengths=lengths)
         values = attach(tuned, weights, rerun, reference)
         (rows,) = tuned.inexact.nonzero(as_tuple=True)
         if not len(rows):

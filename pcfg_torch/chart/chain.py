@@ -94,9 +94,8 @@ class ChainChart(BaseChart[Labels]):
             step = semiring.convert(steps[min(position, len(steps)) - 1])
             before = cells[-1].unflatten(-1, (labels, -1))  # [..., B, oldest, rest]
             if step.shape[-4] == 1:
-                cell = semiring.matmul(before.movedim(-1, -3), step.squeeze(-4).movedim(-2, -3)).movedim(
-                    -3, -2
-                )
+                by_rest = semiring.matmul(before.movedim(-1, -3), step.squeeze(-4).movedim(-2, -3))
+                cell = by_rest.movedim(-3, -2)
             else:
                 cell = semiring.sum(semiring.times(before[..., None], step), -3)
             cells.append(semiring.times(cell, semiring.convert(emissions[position][:, None])).flatten(-2))
@@ -140,11 +139,9 @@ class ChainChart(BaseChart[Labels]):
         states = (histories * count ** torch.arange(self.order - 1, -1, -1, device=device)).sum(-1)
 
         rows, places = torch.arange(batch, device=device), torch.arange(longest - 1, device=device)
-        steps, ends, real = (
-            self._steps(weights),
-            self._ends(weights),
-            inputs.word_mask(self.lengths, longest, device),
-        )
+        steps = self._steps(weights)
+        ends = self._ends(weights)
+        real = inputs.word_mask(self.lengths, longest, device)
         moves = steps[
             rows[:, None] % len(steps), places % max(steps.shape[1], 1), states[:, :-1], labels[:, 1:]
         ]

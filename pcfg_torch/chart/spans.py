@@ -90,10 +90,8 @@ class Chart(BaseChart[SpanTree]):
 
     def _root(self, weights: Weights) -> Tensor:
         """[1 or B, S]"""
-        root = weights["root"]
-        return pad(root, (0, self.rules.num_symbols - root.shape[-1]), value=-inf).view(
-            -1, self.rules.num_symbols
-        )
+        root, symbols = weights["root"], self.rules.num_symbols
+        return pad(root, (0, symbols - root.shape[-1]), value=-inf).view(-1, symbols)
 
     # The recurrence
 
@@ -294,10 +292,8 @@ class SpanChart(Chart):
             raise ValueError(
                 f"span_scores must be [batch, n + 1, n + 1], or labelled; got {list(span_scores.shape)}"
             )
-        self._longest, labels = (
-            span_scores.shape[1] - 1,
-            span_scores.shape[3] if span_scores.dim() == 4 else 1,
-        )
+        self._longest = span_scores.shape[1] - 1
+        labels = span_scores.shape[3] if span_scores.dim() == 4 else 1
         lengths = inputs.checked_lengths(lengths, len(span_scores), self._longest)
         weights = inputs.span_weights(span_scores, required, forbidden, lengths, span_scores[:, 1:], labels)
         self._set_up(FreeRules(labels, span_scores), weights, lengths, backend)

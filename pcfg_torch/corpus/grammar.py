@@ -82,9 +82,8 @@ class Grammar:
     @cached_property
     def is_unweighted(self) -> bool:
         """Whether this is a plain CFG: distinct rules of weight 1, among which some symbol has a choice."""
-        return all(r.weight == 1 for r in self.rules) and len(self.by_parent) < len(set(self.rules)) == len(
-            self.rules
-        )
+        rules = self.rules
+        return all(r.weight == 1 for r in rules) and len(self.by_parent) < len(set(rules)) == len(rules)
 
     def totals(self) -> dict[str, float]:
         """The summed weight of each symbol's rules: 1 throughout for a PCFG."""

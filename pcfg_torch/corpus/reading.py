@@ -144,9 +144,8 @@ def _open(file: Path, format: str | None, encoding: str) -> tuple[str, Iterable[
             break
     if format is None:
         format = detect_format(head)
-        if (
-            format == "text"
-        ):  # nothing shows a structure, so the file is too damaged to tell or really is text
+        # Nothing shows a structure, so the file is too damaged to tell or really is text.
+        if format == "text":
             format = SUFFIX_FORMATS.get(format_suffix(file), format)
     return format, chain(head, lines)
 

@@ -86,9 +86,8 @@ def _restore_tree(tree: Tree, words: Sequence[str], tags: Sequence[str], kept: S
             stack[-1][2].append(Tree(label, built))
     before, after = marks(0, kept[0]), marks(written, len(words))
     only = built[0]
-    if (
-        len(built) == 1 and isinstance(only, Tree) and not only.is_preterminal
-    ):  # (TOP (S ... .)), as treebanks do
+    # (TOP (S ... .)), as treebanks do
+    if len(built) == 1 and isinstance(only, Tree) and not only.is_preterminal:
         return Tree(label, [Tree(only.label, [*before, *only.children, *after])])
     return Tree(label, [*before, *built, *after])
 

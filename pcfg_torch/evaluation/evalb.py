@@ -124,10 +124,8 @@ def score_evalb(pairs: Iterable[Pair], parameters: EvalbParameters = COLLINS) ->
 
 
 def _summary(totals: Counter[str]) -> Scores:
-    precision, recall = (
-        percent(totals["matched"], totals["predicted"]),
-        percent(totals["matched"], totals["gold"]),
-    )
+    precision = percent(totals["matched"], totals["predicted"])
+    recall = percent(totals["matched"], totals["gold"])
     valid = totals["valid"]
     return {
         "sentences": totals["sentences"],

@@ -143,11 +143,9 @@ def pack_rules(sizes: Sizes, batch: Batch, row: int, scratch: Scratch) -> None:
 @kernel
 def unpack_counts(sizes: Sizes, scratch: Scratch, counts: np.ndarray) -> None:
     """Write the rules times their adjoint to `counts` [N, S, S], clear the adjoint, and spoil `by_parent`."""
-    d_rules, rules, by_parent = (
-        pointer(scratch.d_rules),
-        pointer(scratch.by_children),
-        pointer(scratch.by_parent),
-    )
+    d_rules = pointer(scratch.d_rules)
+    rules = pointer(scratch.by_children)
+    by_parent = pointer(scratch.by_parent)
     for i in range(0, scratch.d_rules.size, lanes(rules)):
         store(d_rules + i, load(d_rules + i) * load(rules + i))
     transpose(sizes.rules, sizes.P, (d_rules, sizes.P), (by_parent, sizes.rules))

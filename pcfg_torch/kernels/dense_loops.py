@@ -20,9 +20,8 @@ from pcfg_torch.kernels.simd import pointer
 from pcfg_torch.kernels.small_gemm import Pointer, add_scaled, fill, gemm, scale, transpose
 
 _LN2 = math.log(2)
-_HALVES = np.append(
-    0.5 ** np.arange(1022), 0.0
-)  # scales are powers of two: rescaling is a look-up, and exact
+# Scales are powers of two: rescaling is a look-up, and exact.
+_HALVES = np.append(0.5 ** np.arange(1022), 0.0)
 ADD, SET = np.bool_(True), np.bool_(False)
 
 
@@ -143,10 +142,8 @@ def inside(
                 score = batch.spans[row, i, j] if batch.spans.size else 0.0
                 faintest = min(faintest, _store(sizes, s, i * posts + j, score, own, tiny))
         total = _rooted(batch, tables, row) + floor
-        tables.totals[row], tables.faintest[row] = (
-            np.log(total) + _LN2 * s.exponents[s.length],
-            min(faintest, total),
-        )
+        tables.totals[row] = np.log(total) + _LN2 * s.exponents[s.length]
+        tables.faintest[row] = min(faintest, total)
 
 
 @kernel
@@ -225,11 +222,9 @@ def outside(
 ) -> None:
     """Rule counts go to `slot`, or if that is -1, to each sentence's own."""
     N, T, P, Q, posts = sizes.N, sizes.T, sizes.P, sizes.Q, tables.cells.shape[1]
-    rules, pairs, by_sibling = (
-        pointer(scratch.by_children),
-        pointer(scratch.pairs),
-        pointer(scratch.by_sibling),
-    )
+    rules = pointer(scratch.by_children)
+    pairs = pointer(scratch.pairs)
+    by_sibling = pointer(scratch.by_sibling)
     d_rules, d_cells, d_words = pointer(scratch.d_rules), pointer(scratch.d_cells), pointer(scratch.rows)
     d_matrices, flipped, siblings = pointer(scratch.matrices), pointer(scratch.pairs[-1]), 2 * P + Q
     adjoints = d_cells, d_words, d_matrices, by_sibling, pointer(scratch.rows[-1])
@@ -263,10 +258,8 @@ def outside(
                     own[a] *= batch.labels[row, i, j, a]
                 scale(P, s.gains[span], own, own)
             if width > 3:
-                d_sums, by_parent = (
-                    (d_cells + width * P, (posts + 1) * P, 1),
-                    (pointer(scratch.by_parent), sizes.rules),
-                )
+                d_sums = (d_cells + width * P, (posts + 1) * P, 1)
+                by_parent = (pointer(scratch.by_parent), sizes.rules)
                 gemm((starts, N, N * P), d_sums, by_parent, (pairs, sizes.pair), SET)
             for i in range(starts):
                 _share(s, i, i + width)

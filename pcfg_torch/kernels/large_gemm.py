@@ -25,10 +25,8 @@ def _columns(first: int, last: int, a: np.ndarray, b: np.ndarray, out: np.ndarra
                 width = min(wide, columns - j)
                 for row in range(depth):  # rows a power of two apart would evict each other
                     scale(width, 1.0, pointer(b) + ((k + row) * columns + j), pointer(panel) + row * wide)
-                left, target = (
-                    (pointer(a) + (i * inner + k), inner, 1),
-                    (pointer(out) + (i * columns + j), columns),
-                )
+                left = (pointer(a) + (i * inner + k), inner, 1)
+                target = (pointer(out) + (i * columns + j), columns)
                 gemm((min(_ROW_BLOCK, rows - i), depth, width), left, (pointer(panel), wide), target, k > 0)
 
 

@@ -115,12 +115,8 @@ def _find_ways(grammar: BlockGrammar, items: Items, span: _Span, start: int, end
                         continue
                     span.pairs[pairs] = pair
                     pairs += 1
-                ways[count, 0], ways[count, 1], ways[count, 2], ways[count, 3] = (
-                    left,
-                    right,
-                    split,
-                    first[pair],
-                )
+                ways[count, 0], ways[count, 1] = left, right
+                ways[count, 2], ways[count, 3] = split, first[pair]
                 first[pair] = count
                 count += 1
     return pairs

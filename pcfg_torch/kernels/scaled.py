@@ -65,9 +65,8 @@ class ScaledPass(ABC):
         padding = torch.arange(emissions.shape[1], device=root.device) >= counts[:, None]
         offset = word_peaks.masked_fill(padding, 0).sum(1) + root_peak + (counts - 1) * rule_peak
 
-        splits = (
-            2 ** (int(lengths.max()) - 1).bit_length()
-        )  # rounded up, so that like lengths share a CUDA graph
+        # Rounded up, so that like lengths share a CUDA graph.
+        splits = 2 ** (int(lengths.max()) - 1).bit_length()
         floor = 4 * torch.finfo(root.dtype).tiny * terms * splits
         value, faintest = self._inside()
         self.inexact = (faintest < floor / torch.finfo(root.dtype).eps) & (offset > -inf) & (counts > 1)

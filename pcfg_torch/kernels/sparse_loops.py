@@ -67,12 +67,10 @@ def _share(tables: Tables, width: int, starts: int, shares: np.ndarray) -> float
 @kernel
 def _direct(grammar: Grammar, batch: Batch, row: int, tables: Tables, width: int, scratch: Scratch) -> None:
     """The sums over emissions or binary rules at one width."""
-    layout, chart, direct, shares = (
-        tables.layout,
-        pointer(tables.chart),
-        pointer(scratch.direct),
-        pointer(scratch.shares),
-    )
+    layout = tables.layout
+    chart = pointer(tables.chart)
+    direct = pointer(scratch.direct)
+    shares = pointer(scratch.shares)
     offsets, strides, weights = layout.offsets, layout.strides, grammar.binary[row % len(grammar.binary)]
     stride, symbols, tags = strides[width], len(layout.widest), batch.words.shape[2]
     fill(symbols * stride, 0.0, direct)
@@ -129,10 +127,8 @@ def inside(grammar: Grammar, batch: Batch, row: int, tables: Tables, scratch: Sc
             for i in range(0, stride, lanes(cells)):
                 values = load(cells + (symbol * stride + i)) * load(gains + i)
                 store(cells + (symbol * stride + i), values)
-                peak, least_cell = (
-                    maximum(peak, values),
-                    minimum(least_cell, if_nonzero(values, values, least_cell)),
-                )
+                peak = maximum(peak, values)
+                least_cell = minimum(least_cell, if_nonzero(values, values, least_cell))
             if largest(peak) > 0:
                 note_width(layout, symbol, width)
     return least_share * smallest(least_cell) ** 2
@@ -156,12 +152,10 @@ def _undirect(
     grammar: Grammar, row: int, tables: Tables, width: int, scratch: Scratch, d_rules: np.ndarray
 ) -> None:
     """The adjoint of `_direct` for binary rules."""
-    layout, chart, d_chart, shares = (
-        tables.layout,
-        pointer(tables.chart),
-        pointer(scratch.d_chart),
-        pointer(scratch.shares),
-    )
+    layout = tables.layout
+    chart = pointer(tables.chart)
+    d_chart = pointer(scratch.d_chart)
+    shares = pointer(scratch.shares)
     offsets, strides, weights = layout.offsets, layout.strides, grammar.binary[row % len(grammar.binary)]
     stride, d_direct = strides[width], pointer(scratch.d_direct)
     for pair in range(len(grammar.pairs)):
@@ -170,14 +164,11 @@ def _undirect(
         for i in range(0, stride if first < last else 0, lanes(chart)):
             both = d_both = splat(chart, 0.0)
             for rule in range(grammar.bounds[pair], grammar.bounds[pair + 1]):
-                d_both = d_both + load(d_direct + (grammar.parents[rule] * stride + i)) * splat(
-                    chart, weights[rule]
-                )
+                d_parent = load(d_direct + (grammar.parents[rule] * stride + i))
+                d_both = d_both + d_parent * splat(chart, weights[rule])
             for k in range(first, last):
-                a, b = (
-                    offsets[k] + left * strides[k] + i,
-                    offsets[width - k] + right * strides[width - k] + i + k,
-                )
+                a = offsets[k] + left * strides[k] + i
+                b = offsets[width - k] + right * strides[width - k] + i + k
                 share = load(shares + (k * strides[1] + i))
                 both = both + load(chart + a) * share * load(chart + b)
                 store(d_chart + a, load(d_chart + a) + d_both * share * load(chart + b))
@@ -200,10 +191,8 @@ def outside(
         scratch.d_chart[place], out.root[symbol] = seed * root[symbol], seed * tables.chart[place]
     for width in range(length, 0, -1):
         stride, starts, gains = layout.strides[width], length - width + 1, pointer(tables.gains[width])
-        cells, d_cells = (
-            pointer(tables.chart) + layout.offsets[width],
-            pointer(scratch.d_chart) + layout.offsets[width],
-        )
+        cells = pointer(tables.chart) + layout.offsets[width]
+        d_cells = pointer(scratch.d_chart) + layout.offsets[width]
         for symbol in range(symbols if out.nodes.size else 0):
             for i in range(starts):
                 place = symbol * stride + i

@@ -34,9 +34,8 @@ def _combine(grammar: Grammar, row: int, layout: Layout, chart: Pointer, width: 
             best = splat(chart, -np.inf)
             for k in range(first, last):
                 a = load(chart + (offsets[k] + left * strides[k] + i))
-                best = maximum(
-                    best, a + load(chart + (offsets[width - k] + right * strides[width - k] + i + k))
-                )
+                b = load(chart + (offsets[width - k] + right * strides[width - k] + i + k))
+                best = maximum(best, a + b)
             for rule in range(grammar.bounds[pair], grammar.bounds[pair + 1]):
                 target = direct + (grammar.parents[rule] * stride + i)
                 store(target, maximum(load(target), best + splat(chart, weights[rule])))
@@ -62,10 +61,8 @@ def _fill(grammar: Grammar, batch: Batch, row: int, layout: Layout, tables: tupl
         for i in range(0, symbols * stride, lanes(chart)):
             store(closed + i, load(direct + i))
         for chain in range(len(chains)):
-            top, bottom = (
-                closed + grammar.chains[chain, 0] * stride,
-                direct + grammar.chains[chain, 1] * stride,
-            )
+            top = closed + grammar.chains[chain, 0] * stride
+            bottom = direct + grammar.chains[chain, 1] * stride
             for i in range(0, stride, lanes(chart)):
                 store(top + i, maximum(load(top + i), load(bottom + i) + splat(chart, chains[chain])))
         for i in range(stride):  # `direct` now serves for each start's score, which is -inf in the padding
@@ -73,11 +70,11 @@ def _fill(grammar: Grammar, batch: Batch, row: int, layout: Layout, tables: tupl
         for symbol in range(symbols):
             values, best = scored + symbol * stride, splat(chart, -np.inf)
             for i in range(0, stride, lanes(chart)):
-                store(values + i, load(closed + (symbol * stride + i)) + load(direct + i))
+                cell = load(closed + (symbol * stride + i)) + load(direct + i)
+                store(values + i, cell)
+                best = maximum(cell, best)
             for i in range(starts if batch.labels.size else 0):
                 values[i] += batch.labels[row, i, i + width, symbol]
-            for i in range(0, stride, lanes(chart)):
-                best = maximum(load(values + i), best)
             if largest(best) > -np.inf:
                 note_width(layout, symbol, width)
 
@@ -109,11 +106,8 @@ def _trace(
         most = batch.words[row, i, symbol - first_tag] if j - i == 1 and symbol >= first_tag else -np.inf
         count = left = right = split = 0
         for rule in binary.order[binary.bounds[symbol] : binary.bounds[symbol + 1]]:
-            b, c, weight = (
-                binary.rows[rule, 1],
-                binary.rows[rule, 2],
-                binary.weights[row % len(binary.weights), rule],
-            )
+            b, c = binary.rows[rule, 1], binary.rows[rule, 2]
+            weight = binary.weights[row % len(binary.weights), rule]
             for k in range(*splits(layout, b, c, j - i)):
                 score = chart[_at(layout, b, i, i + k)] + chart[_at(layout, c, i + k, j)] + weight
                 if score > most:
@@ -148,10 +142,8 @@ def best_nodes(
         ByParent(r.rows, r.by_parent, r.parent_bounds, w) for r, w in zip(lists, (binary, unary), strict=True)
     )
     words = weights["emissions"]
-    spans, labels = (
-        weights.get("span_scores", words.new_empty(0, 0, 0)),
-        weights.get("label_scores", words.new_empty(0, 0, 0, 0)),
-    )
+    spans = weights.get("span_scores", words.new_empty(0, 0, 0))
+    labels = weights.get("label_scores", words.new_empty(0, 0, 0, 0))
     batch, symbols = Batch(*map(array, (words, spans, labels, lengths))), root.shape[1]
     scored, found = bool(spans.numel() or labels.numel()), {}
 

@@ -52,11 +52,9 @@ def unjoin_ranks_kernel(
     adjoint = tl.load(d_joined + tl.program_id(0).to(tl.int64) * size + ranks, ranks < size, 0.0)[None, :]
     for first in range(0, width - 1, SPLITS):
         share, real, left, right = _splits(shares, first, posts, width, SPLITS)
-        mask, a, b = (
-            real & (ranks < size)[None, :],
-            2 * left * size + ranks[None, :],
-            (2 * right + 1) * size + ranks[None, :],
-        )
+        mask = real & (ranks < size)[None, :]
+        a = 2 * left * size + ranks[None, :]
+        b = (2 * right + 1) * size + ranks[None, :]
         tl.store(d_table + a, tl.load(d_table + a, mask) + share * adjoint * tl.load(table + b, mask), mask)
         tl.store(d_table + b, tl.load(d_table + b, mask) + share * adjoint * tl.load(table + a, mask), mask)
 

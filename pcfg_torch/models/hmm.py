@@ -111,10 +111,8 @@ class HMM(Model):
 
     @classmethod
     def restore(cls, settings: Any, description: Mapping[str, Any], tensors: Mapping[str, Tensor]) -> Self:
-        tags, terminals = (
-            Vocabulary(description["tokens"], None),
-            Terminals.from_json(description["terminals"]),
-        )
+        tags = Vocabulary(description["tokens"], None)
+        terminals = Terminals.from_json(description["terminals"])
         return cls(settings, tags, terminals, tensors["emissions.smoothing"] / settings.smoothing)
 
     def stages(self) -> Sequence[Stage]:

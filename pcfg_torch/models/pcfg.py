@@ -218,10 +218,8 @@ class PCFG(Model):
         if lengths.shape != (count,):
             raise ValueError(f"lengths must be {count} integers, not of shape {list(lengths.shape)}")
         padding = torch.arange(longest, device=self.device) >= lengths[:, None]
-        tokens, size = (
-            tokens.to(self.device, torch.long).masked_fill(padding, 0),
-            self.emissions.logits.shape[1],
-        )
+        tokens = tokens.to(self.device, torch.long).masked_fill(padding, 0)
+        size = self.emissions.logits.shape[1]
         if len(outside := tokens[(tokens < 0) | (tokens >= size)]):
             raise ValueError(f"the token {int(outside[0])} is outside the vocabulary of {size}")
         return Batch(tokens, lengths)

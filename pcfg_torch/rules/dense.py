@@ -112,8 +112,7 @@ class _DenseStep(Step):
             matmul(lefts[-1].unsqueeze(-2), last).squeeze(-2),
         ]
         if len(lefts) > 2:
-            pairs = matmul(
-                torch.stack(lefts[1:-1], -1), torch.stack(rights[1:-1], -2)
-            )  # [..., B, start, N, N]
+            # [..., B, start, N, N]
+            pairs = matmul(torch.stack(lefts[1:-1], -1), torch.stack(rights[1:-1], -2))
             terms.append(matmul(pairs.flatten(-2), self.inner))
         return self.semiring.plus(*terms)

@@ -37,9 +37,8 @@ class _FactoredRules(Rules):
     def choices(self, cells: Cells, item: Item) -> Choices:
         start, end, symbol, side = item
         if side:  # here `symbol` is a rank, which picks its child
-            return self._column(cells, side, symbol) + cells.scored[start, end], lambda c: [
-                Item(start, end, c)
-            ]
+            by_child = self._column(cells, side, symbol) + cells.scored[start, end]
+            return by_child, lambda child: [Item(start, end, child)]
         if end - start == 1:
             return leaf()
         ranks = slice(None) if "parent" in cells.weights else slice(symbol, symbol + 1)

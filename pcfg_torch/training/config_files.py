@@ -111,9 +111,8 @@ def _parse_override(text: str) -> tuple[str, Any]:
     key, equals, value = text.partition("=")
     if not (key and equals):
         raise InputError(f"the override {text!r} is not of the form key=value, such as training.epochs=5")
-    if key in ("output", *(f"data.{split}" for split in SPLITS)) and not re.match(
-        r"\[|\{\w+:|(null)?$", value
-    ):
+    takes_path = key in ("output", *(f"data.{split}" for split in SPLITS))
+    if takes_path and not re.match(r"\[|\{\w+:|(null)?$", value):
         return key, value  # A path such as 007 or "a #1" stays as it was typed.
     try:
         return key, yaml.load(value, _Loader)

@@ -71,9 +71,8 @@ def score(
     failures: Failures | None = None,
 ) -> Iterator[float]:
     """Each sentence's log-probability: `-inf` with no parse, `nan` if too long. See `parse`."""
-    return Runner(model, given_tags, max_length, window, failures or Failures()).score(
-        _cleaned(model, sentences)
-    )
+    runner = Runner(model, given_tags, max_length, window, failures or Failures())
+    return runner.score(_cleaned(model, sentences))
 
 
 def span_marginals(model: Model, sentence: SentenceLike) -> tuple[Sequence[str], torch.Tensor]:

@@ -167,10 +167,8 @@ def _read(
             splits[split] = [
                 s for s in cleaned if cleaning.min_length <= len(s) <= (cleaning.max_length or len(s))
             ]
-            counts.sentences, counts.too_short = (
-                len(splits[split]),
-                sum(len(s) < cleaning.min_length for s in cleaned),
-            )
+            counts.sentences = len(splits[split])
+            counts.too_short = sum(len(s) < cleaning.min_length for s in cleaned)
             counts.too_long = len(cleaned) - counts.sentences - counts.too_short
         else:
             with reporter.task(f"reading {split}"):

@@ -129,9 +129,8 @@ class DependencyChart(GraphChart):
 
     def _headed_span_leaves(self, weights: Weights, columns: dict[str, Tensor]) -> Weights:
         left, right = valences = self._index(_VALENCE, 2)
-        sealed = (
-            weights["stop"][:, :, LEFT, left] + weights["stop"][:, :, RIGHT, right]
-        )  # [rows, head, state]
+        stop = weights["stop"]
+        sealed = stop[:, :, LEFT, left] + stop[:, :, RIGHT, right]  # [rows, head, state]
         state, side = self._index(list(_STEPS[self.order]), 2)
         steps = weights["go"][:, :, side, valences[side, state]]  # [rows, head, rule]
         if "turns" in weights:

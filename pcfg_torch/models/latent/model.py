@@ -27,9 +27,8 @@ from pcfg_torch.models.treebank.parser import TaggedBatch, TreebankParser
 from pcfg_torch.models.treebank.posteriors import LabelledMBR
 from pcfg_torch.rules import SparseRules
 
-_NEGLIGIBLE = (
-    -20.0
-)  # annotated rules with a lower log-probability are left out of the full chart and the export
+# Annotated rules with a lower log-probability are left out of the full chart and the export.
+_NEGLIGIBLE = -20.0
 
 
 @dataclass(frozen=True)
@@ -206,11 +205,9 @@ class _Derived:
     """What parsing needs, made from the table on first use and kept until the table changes."""
 
     def __init__(self, model: LatentPCFG) -> None:
-        self.table, self.layout, self.version = (
-            model.table,
-            model.table.layout,
-            version_of(model.table.logits),
-        )
+        self.table = model.table
+        self.layout = model.table.layout
+        self.version = version_of(model.table.logits)
         self.coarse, self.settings, self.words = model.coarse, model.settings, model.words
         pairs = zip(self.layout.coarse[:-1].tolist(), self.layout.annotations[:-1].tolist(), strict=True)
         self.names = [marked(model.coarse.symbols()[symbol], [str(number)]) for symbol, number in pairs]

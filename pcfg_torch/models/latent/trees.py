@@ -13,9 +13,8 @@ from torch.autograd.function import once_differentiable
 from pcfg_torch.chart import SpanTree
 from pcfg_torch.models.latent.layout import NOTHING, Layout
 
-RuleKey = tuple[
-    int, ...
-]  # (parent, left, right), (parent, child), (root,) or (preterminal, NOTHING, terminal)
+# (parent, left, right), (parent, child), (root,) or (preterminal, NOTHING, terminal)
+RuleKey = tuple[int, ...]
 
 
 def node_rows(tree: SpanTree | None, terminals: Sequence[int], rules: Mapping[RuleKey, int]) -> np.ndarray:

@@ -73,10 +73,8 @@ class TreebankParser(Model):
         """The log-probability of the words, and of any given tags. An unseen word stands for its class."""
         parts = [(rows, chart.log_partition) for rows, chart in self.charts(sentences)]
         order = torch.tensor([row for rows, _ in parts for row in rows]).argsort()
-        scores, batch = (
-            torch.cat([scores for _, scores in parts])[order],
-            self.tokenize(sentences, self.lexicon),
-        )
+        scores = torch.cat([scores for _, scores in parts])[order]
+        batch = self.tokenize(sentences, self.lexicon)
         if batch.tags is None:
             return scores
         return scores.masked_fill(self.lexicon.rules_out(batch.tokens, batch.tags).any(1), -torch.inf)
