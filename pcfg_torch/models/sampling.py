@@ -3,7 +3,9 @@
 import itertools
 import math
 import random
-from collections.abc import Iterator
+from abc import ABC, abstractmethod
+from collections.abc import Collection, Iterator
+from typing import Generic, TypeVar
 
 import torch
 
@@ -11,8 +13,10 @@ from pcfg_torch.corpus.grammar import Grammar, Rule, Word
 from pcfg_torch.corpus.tree import Tree
 from pcfg_torch.errors import InputError
 
-ATTEMPTS = 100_000  # Draws in a row that may outgrow the cap before we give up.
+_ATTEMPTS = 100_000  # Draws in a row that may outgrow the cap before we give up.
 _UNARY_STEPS = 100_000  # The same for a unary cycle that is almost never left.
+
+Outcome = TypeVar("Outcome")
 
 
 def sample_trees(
@@ -24,28 +28,55 @@ def sample_trees(
     safe, and no tree is cut short. Where a symbol's weights do not sum to 1, its rules are chosen in
     proportion to them.
     """
-    check_count(count)
-    sampler = _Sampler(grammar, max_length, seeded_by(generator))
-    return (sampler.draw() for _ in range(count))
+    return _GrammarSampler(grammar, max_length, generator).trees(count)
 
 
-def check_count(count: int) -> None:
-    if count < 0:
-        raise InputError(f"the number of samples must be 0 or more, not {count}")
+class Urn(Generic[Outcome]):
+    """Outcomes to draw in proportion to their weights."""
+
+    def __init__(self, weighted: Collection[tuple[Outcome, float]]) -> None:
+        self.outcomes = [outcome for outcome, _ in weighted]
+        self.cumulative = list(itertools.accumulate(weight for _, weight in weighted))
+
+    def draw(self, rng: random.Random) -> Outcome:
+        return rng.choices(self.outcomes, cum_weights=self.cumulative)[0]
 
 
-def seeded_by(generator: torch.Generator | None) -> random.Random:
-    """Python's generator, which is far quicker than torch's at one draw a call."""
-    device = generator.device if generator else None
-    return random.Random(int(torch.randint(2**62, (), generator=generator, device=device)))
+class Sampler(ABC):
+    """Draws derivations until one is not abandoned."""
+
+    remedy = "raise the maximum length"
+
+    def __init__(self, max_length: int, generator: torch.Generator | None) -> None:
+        device = generator.device if generator else None
+        self.max_length = max_length
+        # Python's generator is far quicker than torch's at one draw a call.
+        self.rng = random.Random(int(torch.randint(2**62, (), generator=generator, device=device)))
+
+    @abstractmethod
+    def _derive(self) -> list[Rule] | None:
+        """The rules of a leftmost derivation, or None once it is sure to be too long or of no use."""
+
+    def trees(self, count: int) -> Iterator[Tree]:
+        if count < 0:
+            raise InputError(f"the number of samples must be 0 or more, not {count}")
+        return (self._draw() for _ in range(count))
+
+    def _draw(self) -> Tree:
+        for _ in range(_ATTEMPTS):
+            if derivation := self._derive():
+                return _tree_of(derivation)
+        raise InputError(f"none of {_ATTEMPTS:,} draws ended within {self.max_length} words; {self.remedy}")
 
 
-class _Sampler:
-    def __init__(self, grammar: Grammar, max_length: int, rng: random.Random) -> None:
-        self.grammar, self.max_length, self.rng = grammar, max_length, rng
-        self.shortest = _shortest_lengths(grammar)
-        self.cumulative = {
-            parent: list(itertools.accumulate(rule.weight for rule in rules))
+class _GrammarSampler(Sampler):
+    remedy = "raise the maximum length, or give more weight to the rules that end a derivation"
+
+    def __init__(self, grammar: Grammar, max_length: int, generator: torch.Generator | None) -> None:
+        super().__init__(max_length, generator)
+        self.grammar, self.shortest = grammar, _shortest_lengths(grammar)
+        self.rules = {
+            parent: Urn([(rule, rule.weight) for rule in rules])
             for parent, rules in grammar.by_parent.items()
         }
         shortest = self.shortest[grammar.start]
@@ -56,24 +87,14 @@ class _Sampler:
                 f"the shortest sentence has {shortest} words; raise the maximum length ({max_length})"
             )
 
-    def draw(self) -> Tree:
-        for _ in range(ATTEMPTS):
-            if derivation := self._derive():
-                return tree_of(derivation)
-        raise InputError(
-            f"none of {ATTEMPTS:,} draws ended within {self.max_length} words; raise the maximum length, "
-            "or give more weight to the rules that end a derivation"
-        )
-
     def _derive(self) -> list[Rule] | None:
-        """The rules of a leftmost derivation, or None once it is sure to be too long."""
         derivation: list[Rule] = []
         pending = [self.grammar.start]
         least_length = self.shortest[self.grammar.start]
         unary_steps = 0
         while pending:
             symbol = pending.pop()
-            (rule,) = self.rng.choices(self.grammar.by_parent[symbol], cum_weights=self.cumulative[symbol])
+            rule = self.rules[symbol].draw(self.rng)
             least_length += _least_length(rule, self.shortest) - self.shortest[symbol]
             if least_length > self.max_length:
                 return None
@@ -101,7 +122,7 @@ def _least_length(rule: Rule, shortest: dict[str, float]) -> float:
     return sum(1 if isinstance(child, Word) else shortest[child] for child in rule.children)
 
 
-def tree_of(derivation: list[Rule]) -> Tree:
+def _tree_of(derivation: list[Rule]) -> Tree:
     """The tree of a leftmost derivation."""
     finished: list[Tree] = []  # Built from the right, so the next child is always on top.
     for rule in reversed(derivation):

@@ -13,11 +13,11 @@ from torch import Tensor, nn
 from pcfg_torch.chart import Chart, HeadedChart, HeadedParts, HeadedTree
 from pcfg_torch.corpus import Sentence, Tree, batch_by_length
 from pcfg_torch.corpus.head_rules import HeadRules
+from pcfg_torch.corpus.transforms import untransform
 from pcfg_torch.errors import InputError
 from pcfg_torch.models.lexicalized.backoff import Backoff, Events
 from pcfg_torch.models.lexicalized.events import FACTORS, EventReader, Parts
-from pcfg_torch.models.lexicalized.sampling import Sampler
-from pcfg_torch.models.sampling import check_count, seeded_by
+from pcfg_torch.models.lexicalized.sampling import LexicalizedSampler
 from pcfg_torch.models.treebank.lexicon import Lexicon
 from pcfg_torch.models.treebank.model import TreebankBatch, TreebankPCFG
 from pcfg_torch.models.treebank.parser import TaggedBatch, TreebankParser
@@ -162,9 +162,8 @@ class LexicalizedPCFG(TreebankParser):
     def sample(
         self, count: int, max_length: int = 100, generator: torch.Generator | None = None
     ) -> list[Tree]:
-        check_count(count)
-        sampler = Sampler(self.coarse, self.reader, self.factors, seeded_by(generator))
-        return [sampler.draw(max_length) for _ in range(count)]
+        sampler = LexicalizedSampler(self.coarse, self.reader, self.factors, max_length, generator)
+        return [untransform(tree) for tree in sampler.trees(count)]
 
     def export(self, top: int | None = None) -> NoReturn:
         raise InputError(
