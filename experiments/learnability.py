@@ -8,8 +8,8 @@ from torch import Tensor
 
 from experiments.plan import Plan, main
 from pcfg_torch.corpus import Sentence
-from pcfg_torch.corpus.grammar import Grammar
-from pcfg_torch.corpus.grammar_text import parse_grammar
+from pcfg_torch.grammars.formats.text import parse_grammar
+from pcfg_torch.grammars.grammar import Grammar
 from pcfg_torch.models.grammar_model import GrammarModel
 
 Text = Sequence[tuple[str, ...]]

@@ -12,10 +12,10 @@ from matplotlib.axes import Axes
 
 from experiments.plan import Plan, main
 from pcfg_torch.corpus import Sentence, Tree
-from pcfg_torch.corpus.grammar_text import parse_grammar
+from pcfg_torch.grammars.formats.text import parse_grammar
 from pcfg_torch.models import Model
 from pcfg_torch.models.grammar_model import GrammarModel
-from pcfg_torch.models.pcfg import PCFG
+from pcfg_torch.models.pcfg.model import PCFG
 from pcfg_torch.training import evaluate, score
 
 

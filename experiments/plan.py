@@ -12,7 +12,7 @@ from experiments.report import Report
 from pcfg_torch.corpus import ReadCounts, Sentence
 from pcfg_torch.errors import InputError
 from pcfg_torch.training import Config, Run, load_config, train
-from pcfg_torch.training.config import SPLITS
+from pcfg_torch.training.config.schema import SPLITS
 from pcfg_torch.training.splits import read_split
 
 

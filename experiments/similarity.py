@@ -3,8 +3,8 @@
 from experiments.plan import Plan, main
 from pcfg_torch.corpus import Sentence
 from pcfg_torch.evaluation import evaluate
-from pcfg_torch.models.distributional import ContextVectors
-from pcfg_torch.models.word_classes import WordClasses
+from pcfg_torch.models.lexical.distributional import ContextVectors
+from pcfg_torch.models.lexical.word_classes import WordClasses
 
 
 def experiment(plan: Plan) -> None:

@@ -3,8 +3,11 @@
 Names load on first use, so that the command line starts without torch.
 """
 
+import sys
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
+
+from pcfg_torch.moved import MovedModules
 
 if TYPE_CHECKING:
     from pcfg_torch import compat, corpus, drawing, evaluation, grammars, models, optim, semirings, training
@@ -21,11 +24,13 @@ if TYPE_CHECKING:
     )
     from pcfg_torch.corpus import Sentence, Tree, Vocabulary
     from pcfg_torch.errors import InputError
-    from pcfg_torch.models.pcfg import PCFG
+    from pcfg_torch.models.pcfg.model import PCFG
     from pcfg_torch.rules import DenseRules, LowRankRules, SimpleRules, SparseRules
     from pcfg_torch.training import load, parse, save, score, train
 
 __version__ = "0.1.0"
+
+sys.meta_path.append(MovedModules())
 
 __all__ = [
     "PCFG",

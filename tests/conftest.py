@@ -4,6 +4,12 @@ from pathlib import Path
 import pytest
 from hypothesis import HealthCheck, settings
 
+from tests import simulated_device
+
+pytest_plugins = ["tests.cli.running", "tests.synthetic"]
+
+simulated_device.register()  # before any backward pass
+
 # HYPOTHESIS_PROFILE=long searches at random, for much longer; the default is the same on every run.
 settings.register_profile(
     "quick",

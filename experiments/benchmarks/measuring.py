@@ -12,7 +12,7 @@ from typing import Any
 
 import torch
 
-from pcfg_torch.kernels import cpu
+from pcfg_torch.kernels.runtime import cpu
 
 
 def _wait() -> None:

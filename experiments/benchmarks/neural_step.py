@@ -22,7 +22,7 @@ from pcfg_torch.corpus import ReadCounts, Sentence
 from pcfg_torch.errors import InputError
 from pcfg_torch.models import Batch
 from pcfg_torch.models.neural import NeuralPCFG
-from pcfg_torch.models.storage import find_device
+from pcfg_torch.storage.models import find_device
 from pcfg_torch.training import Config, fit, load_config
 from pcfg_torch.training.splits import read_split, within_training_lengths
 

@@ -9,9 +9,9 @@ import torch
 
 from experiments.benchmarks.measuring import seconds, with_peak_megabytes
 from pcfg_torch import PCFG, Chart, DenseRules, Vocabulary, optim
+from pcfg_torch.base_model import Batch
 from pcfg_torch.corpus import Cleaning, batch_by_length, read
 from pcfg_torch.locations import data_folder
-from pcfg_torch.models.base import Batch
 
 SENTENCES, ITERATIONS, CELLS = 400, 150, 10_000
 

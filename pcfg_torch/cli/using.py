@@ -113,7 +113,7 @@ def export(
     model_class: options.ModelClass = None,
 ) -> None:
     """Print a model as a grammar file, which is a MODEL in its turn."""
-    from pcfg_torch.corpus.grammar_text import format_grammar
+    from pcfg_torch.grammars.formats.text import format_grammar
 
     model = options.load_model(model_path, device, encoding, model_class)
     print(format_grammar(model.export(top)), end="")

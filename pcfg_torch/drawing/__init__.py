@@ -7,14 +7,12 @@ from typing import TYPE_CHECKING
 
 from pcfg_torch.drawing.arcs import ArcPicture
 from pcfg_torch.drawing.marginals import MarginalPicture
-from pcfg_torch.drawing.picture import Picture, Stack
+from pcfg_torch.drawing.picture import Picture, Sentence, Stack, Tree
 from pcfg_torch.drawing.trees import TreePicture
 
 if TYPE_CHECKING:
     from jaxtyping import Float
     from torch import Tensor
-
-    from pcfg_torch.corpus import Sentence, Tree
 
 __all__ = ["Picture", "draw_arcs", "draw_marginals", "draw_tree", "stack"]
 

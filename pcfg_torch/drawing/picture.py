@@ -1,10 +1,32 @@
 """What every drawing offers: text for a terminal, SVG for a file or a notebook."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from pathlib import Path
+from typing import Protocol
 
 from pcfg_torch.drawing.canvas import SvgCanvas
+
+
+class Tree(Protocol):
+    """What is drawn of a `corpus.Tree`. Trees show themselves in notebooks, so drawing lies below `corpus`."""
+
+    @property
+    def label(self) -> str: ...
+
+    @property
+    def children(self) -> Sequence["Tree | str"]: ...
+
+
+class Sentence(Protocol):
+    @property
+    def words(self) -> Sequence[str]: ...
+
+    @property
+    def tags(self) -> Sequence[str] | None: ...
+
+    @property
+    def heads(self) -> Sequence[int] | None: ...
 
 
 class Picture(ABC):

@@ -3,13 +3,9 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING
 
 from pcfg_torch.drawing.canvas import ACCENT, CELL, FONT_SIZE, INK, SvgCanvas, TextCanvas, width
-from pcfg_torch.drawing.picture import Picture
-
-if TYPE_CHECKING:
-    from pcfg_torch.corpus.tree import Tree
+from pcfg_torch.drawing.picture import Picture, Tree
 
 _GAP = 2  # cells between neighbouring labels
 _LEVEL = 44  # pixels between levels

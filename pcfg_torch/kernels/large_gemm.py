@@ -5,9 +5,9 @@ import torch
 from llvmlite import binding
 from torch import Tensor
 
-from pcfg_torch.kernels.cpu import array, in_parallel, kernel, workspace
-from pcfg_torch.kernels.simd import VECTOR_BYTES, pointer
-from pcfg_torch.kernels.small_gemm import gemm, scale
+from pcfg_torch.kernels.runtime.cpu import array, in_parallel, kernel, workspace
+from pcfg_torch.kernels.runtime.simd import VECTOR_BYTES, pointer
+from pcfg_torch.kernels.runtime.small_gemm import gemm, scale
 
 BEATS_BLAS = VECTOR_BYTES == 64 and binding.get_host_cpu_name().startswith("znver")
 

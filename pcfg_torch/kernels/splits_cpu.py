@@ -4,7 +4,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from pcfg_torch.kernels.cpu import array, in_parallel, kernel
+from pcfg_torch.kernels.runtime.cpu import array, in_parallel, kernel
 from pcfg_torch.kernels.splits import join_pairs, unjoin_pairs
 
 __all__ = ["join_pairs", "join_ranks", "unjoin_pairs", "unjoin_ranks"]

@@ -12,9 +12,9 @@ from math import inf
 import torch
 from torch import Tensor
 
-from pcfg_torch.kernels import graphs
 from pcfg_torch.kernels.adjoint import Weights
 from pcfg_torch.kernels.backend import Backend
+from pcfg_torch.kernels.runtime import graphs
 from pcfg_torch.kernels.scaled import ScaledPass
 from pcfg_torch.kernels.splits import children, resized, spans_of
 
@@ -181,6 +181,6 @@ class WidthPass(ScaledPass):
     def _run(self, function: Callable[..., Weights], *settings: float, tensors: Weights) -> Weights:
         mode: AbstractContextManager[None] = nullcontext()
         if self.backend.uses_numba(tensors["words"]):
-            mode = import_module("pcfg_torch.kernels.cpu").without_denormals()
+            mode = import_module("pcfg_torch.kernels.runtime.cpu").without_denormals()
         with mode:
             return graphs.run(self.backend, function, (self.kind, self.backend, *settings), tensors)

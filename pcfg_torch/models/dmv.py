@@ -7,14 +7,14 @@ import torch
 from jaxtyping import Float
 from torch import Tensor, nn
 
+from pcfg_torch.base_model import Batch, Stage
 from pcfg_torch.chart import DependencyChart, SpanTree
 from pcfg_torch.chart.headed.tree import LEFT, RIGHT
 from pcfg_torch.corpus import Sentence, Vocabulary
-from pcfg_torch.corpus.grammar import Grammar, Rule, Word
-from pcfg_torch.models.base import Batch, Stage
-from pcfg_torch.models.export import rooted_grammar
-from pcfg_torch.models.tables import Table
-from pcfg_torch.models.tagged import TaggedModel, TaggedSettings
+from pcfg_torch.grammars.export import rooted_grammar
+from pcfg_torch.grammars.grammar import Grammar, Rule, Word
+from pcfg_torch.models.lexical.tagged import TaggedModel, TaggedSettings
+from pcfg_torch.optim.tables import Table
 
 _STOP, _GO = 0, 1
 

@@ -7,14 +7,14 @@ from jaxtyping import Float
 from pydantic import Field
 from torch import Tensor
 
+from pcfg_torch.base_model import Stage
 from pcfg_torch.chart import DependencyChart
 from pcfg_torch.chart.headed.dependencies import Order
 from pcfg_torch.corpus import Vocabulary
-from pcfg_torch.models.base import Stage
-from pcfg_torch.models.ccm import CCM
+from pcfg_torch.models.ccm.model import CCM
+from pcfg_torch.models.ccm.span_events import SpanBatch, SpanEvents
 from pcfg_torch.models.dmv import DependencyModel, ValenceTables
-from pcfg_torch.models.span_events import SpanBatch, SpanEvents
-from pcfg_torch.models.tagged import TaggedSettings
+from pcfg_torch.models.lexical.tagged import TaggedSettings
 
 
 class DMVCCMSettings(TaggedSettings):

@@ -16,16 +16,16 @@ from jaxtyping import Float
 from torch import Tensor
 from torch.nn.functional import pad
 
+from pcfg_torch.base_model import Batch, Model, Settings, Stage, model_input
 from pcfg_torch.chart import Chart, SpanTree
 from pcfg_torch.corpus import Sentence, Tree, Vocabulary
 from pcfg_torch.corpus.escapes import plain_brackets
-from pcfg_torch.corpus.grammar import Grammar, Rule, Word
-from pcfg_torch.corpus.grammar_binarize import BinarizedGrammar
-from pcfg_torch.corpus.grammar_checks import GrammarWarning
-from pcfg_torch.corpus.grammar_text import format_grammar, format_item, parse_grammar, read_grammar
 from pcfg_torch.errors import InputError
-from pcfg_torch.models.base import Batch, Model, Settings, Stage, model_input
-from pcfg_torch.models.tables import Table
+from pcfg_torch.grammars.binarize import BinarizedGrammar
+from pcfg_torch.grammars.checks import GrammarWarning
+from pcfg_torch.grammars.formats.text import format_grammar, format_item, parse_grammar, read_grammar
+from pcfg_torch.grammars.grammar import Grammar, Rule, Word
+from pcfg_torch.optim.tables import Table
 from pcfg_torch.rules import SparseRules
 from pcfg_torch.rules.closure import UnaryClosure
 from pcfg_torch.semirings import LOG

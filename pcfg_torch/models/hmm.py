@@ -13,14 +13,14 @@ from jaxtyping import Float, Int
 from torch import Tensor
 from torch.nn.functional import pad
 
+from pcfg_torch.base_model import Annotation, Batch, Model, Stage
 from pcfg_torch.chart.chain import ChainChart, Labels
 from pcfg_torch.chart.inputs import require_memory
 from pcfg_torch.corpus import Sentence, Vocabulary, read
-from pcfg_torch.corpus.unknown_words import RARE_COUNT, Terminals
 from pcfg_torch.errors import InputError
 from pcfg_torch.models import base
-from pcfg_torch.models.base import Annotation, Batch, Model, Stage
-from pcfg_torch.models.tables import Table
+from pcfg_torch.models.lexical.unknown_words import RARE_COUNT, Terminals
+from pcfg_torch.optim.tables import Table
 
 _TAGS_OF_AN_UNSEEN_WORD = 6
 _MAX_TRANSITIONS = 2**27

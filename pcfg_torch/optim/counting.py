@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 from torch.optim.optimizer import Optimizer, ParamsT, register_optimizer_step_pre_hook
 
-from pcfg_torch.models.tables import Table, tables_by_parameter
+from pcfg_torch.optim.tables import Table, tables_by_parameter
 
 _ROUNDING = 1e-3  # How far below zero, relative to the largest count, rounding may leave a count.
 

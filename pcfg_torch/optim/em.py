@@ -7,8 +7,8 @@ from typing import Any
 from torch import Tensor
 from torch.optim.optimizer import ParamsT
 
-from pcfg_torch.models.tables import Table
 from pcfg_torch.optim.counting import CountOptimizer
+from pcfg_torch.optim.tables import Table
 
 
 class MLE(CountOptimizer):

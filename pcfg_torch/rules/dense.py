@@ -10,7 +10,7 @@ from torch import Tensor
 
 from pcfg_torch.kernels.adjoint import TunedPass, Weights
 from pcfg_torch.kernels.backend import Backend
-from pcfg_torch.kernels.dense_widths import dense_pass
+from pcfg_torch.kernels.dense.tensor import dense_pass
 from pcfg_torch.rules.base import Cells, Choices, Item, Rules, Step, leaf
 from pcfg_torch.rules.sparse import SparseRules
 from pcfg_torch.semirings import Semiring
@@ -61,7 +61,7 @@ class DenseRules(Rules):
     def tuned(self, weights: Weights, lengths: Tensor, backend: Backend) -> TunedPass | None:
         if not backend.uses_numba(self.root) or self.binary.shape[-3:].numel() > _MOST_RULES_IN_CACHE:
             return dense_pass(weights, lengths, backend)
-        from pcfg_torch.kernels.dense_cpu import DenseCpuPass
+        from pcfg_torch.kernels.dense.cpu import DenseCpuPass
 
         return DenseCpuPass(weights, lengths, backend)
 

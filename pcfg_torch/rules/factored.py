@@ -9,7 +9,7 @@ from torch import Tensor
 
 from pcfg_torch.kernels.adjoint import TunedPass, Weights
 from pcfg_torch.kernels.backend import Backend
-from pcfg_torch.kernels.factored_widths import factored_pass
+from pcfg_torch.kernels.factored.tensor import factored_pass
 from pcfg_torch.rules.base import Cells, Choices, Item, Rules, Step, leaf
 from pcfg_torch.rules.dense import DenseRules
 from pcfg_torch.semirings import LOG, Semiring

@@ -6,7 +6,7 @@ from torch import Tensor
 
 from pcfg_torch.kernels.adjoint import TunedPass, Weights
 from pcfg_torch.kernels.backend import Backend
-from pcfg_torch.kernels.span_widths import SpanPass
+from pcfg_torch.kernels.spans.tensor import SpanPass
 from pcfg_torch.rules.base import Cells, Choices, Item, Rules, Step, leaf
 from pcfg_torch.semirings import Semiring
 
@@ -48,12 +48,12 @@ class FreeRules(Rules):
     def tuned(self, weights: Weights, lengths: Tensor, backend: Backend) -> TunedPass:
         if not backend.uses_numba(self.root):
             return SpanPass(weights, lengths, backend)
-        from pcfg_torch.kernels.spans_cpu import SpansCpuPass
+        from pcfg_torch.kernels.spans.cpu import SpansCpuPass
 
         return SpansCpuPass(weights, lengths, backend)
 
     def best_nodes(self, weights: Weights, lengths: Tensor, backend: Backend) -> list[np.ndarray] | None:
-        from pcfg_torch.kernels.spans_cpu import best_nodes
+        from pcfg_torch.kernels.spans.cpu import best_nodes
 
         return best_nodes({name: weight.cpu() for name, weight in weights.items()}, lengths)
 

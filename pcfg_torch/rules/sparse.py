@@ -10,8 +10,8 @@ from torch import Tensor
 
 from pcfg_torch.kernels.adjoint import TunedPass, Weights
 from pcfg_torch.kernels.backend import Backend
-from pcfg_torch.kernels.rule_list import RuleList
-from pcfg_torch.kernels.sparse_widths import SparseWidthPass
+from pcfg_torch.kernels.sparse.rule_list import RuleList
+from pcfg_torch.kernels.sparse.tensor import SparseWidthPass
 from pcfg_torch.rules.base import Cells, Choices, Item, Rules, Step
 from pcfg_torch.rules.closure import UnaryClosure
 from pcfg_torch.semirings import LOG, MAX, Semiring
@@ -131,14 +131,14 @@ class SparseRules(Rules):
         grammar = self._index.binary, self._index.closure.pairs, partial(self._index.closure.weigh, LOG)
         if not backend.uses_numba(self.root):
             return SparseWidthPass(*grammar, weights, lengths, backend)
-        from pcfg_torch.kernels.sparse_cpu import SparseCpuPass
+        from pcfg_torch.kernels.sparse.cpu import SparseCpuPass
 
         return SparseCpuPass(*grammar, weights, lengths)
 
     def best_nodes(self, weights: Weights, lengths: Tensor, backend: Backend) -> list[np.ndarray] | None:
         if not backend.uses_numba(self.root):
             return None
-        from pcfg_torch.kernels.sparse_viterbi import best_nodes
+        from pcfg_torch.kernels.sparse.viterbi import best_nodes
 
         index = self._index
         chains = index.closure.weigh(MAX, self.batched("unary"))
@@ -191,7 +191,7 @@ class _TritonMaxStep(_SparseStep):
         self.rules = torch.as_tensor(index.binary.rows, device=rules.root.device)
 
     def combine(self, lefts: list[Tensor], rights: list[Tensor]) -> Tensor:
-        from pcfg_torch.kernels.sparse_triton import best_rules
+        from pcfg_torch.kernels.sparse.triton import best_rules
 
         return self._close(
             best_rules(torch.stack(lefts, -2), torch.stack(rights, -2), self.rules, self.binary[:, 0])

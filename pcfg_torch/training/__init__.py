@@ -1,9 +1,9 @@
 """Configs, training, and running saved models: whatever a command does, in a few lines."""
 
-from pcfg_torch.models.storage import load, save
-from pcfg_torch.training.config import Config
-from pcfg_torch.training.config_files import load_config
-from pcfg_torch.training.inference import Failures, parse, score, span_marginals
+from pcfg_torch.inference import Failures, parse, score, span_marginals
+from pcfg_torch.storage.models import load, save
+from pcfg_torch.training.config.files import load_config
+from pcfg_torch.training.config.schema import Config
 from pcfg_torch.training.runs import Run, fit, train
 from pcfg_torch.training.scoring import evaluate
 from pcfg_torch.training.sweeps import Sweep, sweep

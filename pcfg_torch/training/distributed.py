@@ -10,7 +10,7 @@ import torch
 import torch.distributed as dist
 from torch import nn
 
-from pcfg_torch.models.storage import find_device
+from pcfg_torch.storage.models import find_device
 
 
 def rank() -> int:

@@ -10,8 +10,8 @@ import yaml
 
 from pcfg_torch.errors import InputError
 from pcfg_torch.models import Model
-from pcfg_torch.models.storage import CHECKPOINT_FILE, MODEL_FILE, make_folder, save
-from pcfg_torch.models.tensor_files import read_tensor_file, write_atomically, write_tensor_file
+from pcfg_torch.storage.models import CHECKPOINT_FILE, MODEL_FILE, make_folder, save
+from pcfg_torch.storage.tensor_files import read_tensor_file, write_atomically, write_tensor_file
 from pcfg_torch.training.reporting import CURVES_FILE, HISTORY_FILE, TENSORBOARD_FOLDER, to_json
 
 CONFIG_FILE, METRICS_FILE = "config.yaml", "metrics.json"

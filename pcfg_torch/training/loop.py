@@ -14,10 +14,10 @@ import torch
 from pcfg_torch.corpus import Sentence, batch_by_length
 from pcfg_torch.errors import InputError
 from pcfg_torch.models import Data, Model
-from pcfg_torch.models.storage import pack
 from pcfg_torch.optim import MLE
+from pcfg_torch.storage.models import pack
 from pcfg_torch.training import distributed
-from pcfg_torch.training.config import TrainingConfig
+from pcfg_torch.training.config.schema import TrainingConfig
 from pcfg_torch.training.interrupts import Interrupts
 from pcfg_torch.training.optimizers import make_optimizer
 from pcfg_torch.training.reporting import Reporter

@@ -9,8 +9,8 @@ from torch.optim import Optimizer
 
 from pcfg_torch.errors import InputError
 from pcfg_torch.models import Model
-from pcfg_torch.models.kinds import find_class
 from pcfg_torch.optim import CountOptimizer
+from pcfg_torch.storage.kinds import find_class
 
 KINDS = {
     "mle": "pcfg_torch.optim.em:MLE",

@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any, Self
 
 from pcfg_torch.errors import InputError
-from pcfg_torch.models.tensor_files import write_atomically
+from pcfg_torch.storage.tensor_files import write_atomically
 
 HISTORY_FILE, CURVES_FILE, TENSORBOARD_FOLDER = "history.jsonl", "curves.png", "tensorboard"
 

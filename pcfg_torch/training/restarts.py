@@ -9,7 +9,7 @@ from typing import Any
 import torch
 
 from pcfg_torch.models import Model
-from pcfg_torch.models.storage import unpack
+from pcfg_torch.storage.models import unpack
 from pcfg_torch.training.interrupts import Interrupted
 from pcfg_torch.training.loop import Job, Trial
 

@@ -12,14 +12,14 @@ import torch
 
 from pcfg_torch.corpus import ReadCounts, Sentence, clean
 from pcfg_torch.errors import InputError
+from pcfg_torch.inference import SentenceLike, as_sentence, visible
 from pcfg_torch.models import Model
-from pcfg_torch.models.kinds import kind_of
-from pcfg_torch.models.storage import load
+from pcfg_torch.storage.kinds import kind_of
+from pcfg_torch.storage.models import load
 from pcfg_torch.training import distributed
-from pcfg_torch.training.config import SPLITS, Config, expand
-from pcfg_torch.training.config_files import ConfigLike, Overrides, load_config
+from pcfg_torch.training.config.files import ConfigLike, Overrides, load_config
+from pcfg_torch.training.config.schema import SPLITS, Config, expand
 from pcfg_torch.training.folders import RunFolder
-from pcfg_torch.training.inference import SentenceLike, as_sentence, visible
 from pcfg_torch.training.loop import Job
 from pcfg_torch.training.reporting import CURVES_FILE, Reporter, Row, plot_curves
 from pcfg_torch.training.restarts import Restarts

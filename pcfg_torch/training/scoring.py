@@ -7,8 +7,8 @@ from typing import Any
 from pcfg_torch import evaluation
 from pcfg_torch.corpus import Sentence, clean
 from pcfg_torch.evaluation.protocols import resolve_protocol
+from pcfg_torch.inference import Failures, Runner, choose_decoder
 from pcfg_torch.models import Model
-from pcfg_torch.training.inference import Failures, Runner, choose_decoder
 from pcfg_torch.training.steps import Totals
 
 _log = logging.getLogger(__name__)

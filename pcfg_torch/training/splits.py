@@ -7,7 +7,7 @@ from pcfg_torch.corpus import ReadCounts, Sentence, read
 from pcfg_torch.corpus.sources import MissingCorpusError
 from pcfg_torch.downloads import download_command
 from pcfg_torch.errors import InputError
-from pcfg_torch.training.config import DataConfig, expand
+from pcfg_torch.training.config.schema import DataConfig, expand
 
 _log = logging.getLogger(__name__)
 

@@ -12,12 +12,12 @@ from pathlib import Path
 from typing import Any
 
 from pcfg_torch.errors import InputError
-from pcfg_torch.models.tensor_files import write_atomically
+from pcfg_torch.inference import SentenceLike
+from pcfg_torch.storage.tensor_files import write_atomically
 from pcfg_torch.training import distributed
-from pcfg_torch.training.config import Config, expand
-from pcfg_torch.training.config_files import ConfigLike, Overrides, load_config
+from pcfg_torch.training.config.files import ConfigLike, Overrides, load_config
+from pcfg_torch.training.config.schema import Config, expand
 from pcfg_torch.training.folders import RunFolder
-from pcfg_torch.training.inference import SentenceLike
 from pcfg_torch.training.reporting import CURVES_FILE, plot_curves, to_json
 from pcfg_torch.training.runs import train
 from pcfg_torch.training.summaries import MEASURES, format_table

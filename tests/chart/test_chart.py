@@ -13,7 +13,7 @@ from pcfg_torch.chart import Chart, SpanChart, SpanTree
 from pcfg_torch.chart.inputs import ChartTooLarge
 from pcfg_torch.rules import DenseRules, LowRankRules, SimpleRules, SparseRules
 from pcfg_torch.semirings import LOG, Semiring
-from tests.chart.test_tuned import KINDS, random_chart, values_and_gradients
+from tests.kernels.test_tuned import KINDS, random_chart, values_and_gradients
 
 BACKENDS = pytest.mark.parametrize("backend", ["auto", "tensor", "reference"])
 zeros = torch.zeros

@@ -8,11 +8,11 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from pcfg_torch.corpus import Tree
-from pcfg_torch.corpus.grammar import Grammar, Rule, Word
-from pcfg_torch.corpus.grammar_checks import GrammarWarning
-from pcfg_torch.corpus.grammar_nltk import from_nltk, to_nltk
-from pcfg_torch.corpus.grammar_text import format_grammar, parse_grammar, read_grammar
 from pcfg_torch.errors import InputError
+from pcfg_torch.grammars.checks import GrammarWarning
+from pcfg_torch.grammars.formats.text import format_grammar, parse_grammar, read_grammar
+from pcfg_torch.grammars.grammar import Grammar, Rule, Word
+from pcfg_torch.grammars.nltk_objects import from_nltk, to_nltk
 
 TEXT = r"""
 # A comment, which is not continued \

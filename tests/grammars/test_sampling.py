@@ -3,11 +3,11 @@ from collections import Counter
 import pytest
 import torch
 
-from pcfg_torch.corpus.grammar_text import parse_grammar
 from pcfg_torch.errors import InputError
-from pcfg_torch.models.sampling import sample_trees
+from pcfg_torch.grammars.formats.text import parse_grammar
+from pcfg_torch.grammars.sampling import sample_trees
 
-pytestmark = pytest.mark.filterwarnings("ignore::pcfg_torch.corpus.grammar_checks.GrammarWarning")
+pytestmark = pytest.mark.filterwarnings("ignore::pcfg_torch.grammars.checks.GrammarWarning")
 
 
 def sample(text, count, max_length=100, seed=0):

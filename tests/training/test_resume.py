@@ -6,7 +6,7 @@ import sys
 import pytest
 
 import pcfg_torch as pt
-from pcfg_torch.models.tensor_files import read_tensor_file
+from pcfg_torch.storage.tensor_files import read_tensor_file
 from pcfg_torch.training import load, train
 from pcfg_torch.training.folders import RunFolder
 from tests.training.toys import EVERYTHING, SMALL_PCFG, TOY, Toy, same_weights, send, splits, treebank

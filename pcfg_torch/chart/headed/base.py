@@ -155,7 +155,7 @@ def _tuned_total(graph: Graph, leaves: Tensor) -> Tensor:
 
 class _TunedPass:
     def __init__(self, graph: Graph, leaves: Tensor, best: bool = False) -> None:
-        from pcfg_torch.kernels import headed
+        from pcfg_torch.kernels.hypergraph import cpu as headed
 
         self.graph, self.dtype = graph, leaves.dtype
         weights = np.ascontiguousarray(leaves.detach().double().numpy())
@@ -171,7 +171,7 @@ class _TunedPass:
         return self._logs(self.nodes)
 
     def gradients(self, seed: Tensor, names: Collection[str]) -> Weights:
-        from pcfg_torch.kernels import headed
+        from pcfg_torch.kernels.hypergraph import cpu as headed
 
         counts = headed.outside(self.nodes, self.graph.factors, self.graph.offsets)
         return {

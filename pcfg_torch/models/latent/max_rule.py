@@ -36,7 +36,7 @@ class MaxRule:
     def __init__(
         self, layout: Layout, weights: Float[Tensor, " entries"], coarse: Float[Tensor, " rules"]
     ) -> None:
-        from pcfg_torch.kernels.latent_parse import BlockGrammar
+        from pcfg_torch.kernels.latent.max_rule import BlockGrammar
 
         rules, starts, sizes, offsets = (
             index.numpy() for index in (layout.rules, layout.starts, layout.sizes[:-1], layout.offsets[:-1])
@@ -75,7 +75,7 @@ class MaxRule:
         self, emissions: Float[Tensor, "n T"], allowed: Bool[Tensor, "n+1 n+1 S"]
     ) -> tuple[SpanTree | None, float]:
         """The tree over coarse symbols (None if pruning left none), and the pruned log partition."""
-        from pcfg_torch.kernels.latent_parse import make_items, max_rule
+        from pcfg_torch.kernels.latent.max_rule import make_items, max_rule
 
         padded = np.zeros((len(emissions), len(self.grammar.root)))
         padded[:, -emissions.shape[1] :] = emissions.detach().cpu().double().exp().numpy()

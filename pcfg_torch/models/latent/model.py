@@ -10,17 +10,17 @@ import torch
 from jaxtyping import Float
 from torch import Tensor
 
+from pcfg_torch.base_model import Data, Stage
 from pcfg_torch.corpus import Sentence, Tree
 from pcfg_torch.corpus.symbols import marked
 from pcfg_torch.corpus.transforms import untransform
-from pcfg_torch.corpus.unknown_words import word_shape
-from pcfg_torch.models.base import Data, Stage
 from pcfg_torch.models.latent import split_merge
 from pcfg_torch.models.latent.layout import NOTHING, Layout
 from pcfg_torch.models.latent.max_rule import MaxRule, surviving
 from pcfg_torch.models.latent.settings import LatentSettings
 from pcfg_torch.models.latent.table import AnnotatedTable
 from pcfg_torch.models.latent.trees import GoldTrees, RuleKey, node_rows
+from pcfg_torch.models.lexical.unknown_words import word_shape
 from pcfg_torch.models.treebank import TreebankPCFG
 from pcfg_torch.models.treebank.lexicon import Lexicon, version_of
 from pcfg_torch.models.treebank.parser import TaggedBatch, TreebankParser

@@ -6,7 +6,7 @@ from torch import Tensor
 
 from pcfg_torch.models.latent.layout import Layout
 from pcfg_torch.models.latent.settings import LatentSettings
-from pcfg_torch.models.tables import Table
+from pcfg_torch.optim.tables import Table
 
 
 class AnnotatedTable(Table):

@@ -73,7 +73,7 @@ class _SumAnnotations(torch.autograd.Function):
     def forward(
         ctx: Any, weights: Tensor, probes: Tensor | None, nodes: Tensor, counts: Tensor, width: int
     ) -> tuple[Tensor, Tensor]:
-        from pcfg_torch.kernels.latent_trees import sum_annotations
+        from pcfg_torch.kernels.latent.trees import sum_annotations
 
         weights = weights.detach().exp()
         inside, scales = weights.new_zeros(len(nodes) + 1, width), weights.new_empty(len(nodes))
@@ -90,7 +90,7 @@ class _SumAnnotations(torch.autograd.Function):
     @staticmethod
     @once_differentiable
     def backward(ctx: Any, upstream: Tensor, _: None) -> tuple[Tensor | None, ...]:
-        from pcfg_torch.kernels.latent_trees import sum_annotations_adjoint
+        from pcfg_torch.kernels.latent.trees import sum_annotations_adjoint
 
         weights, nodes, counts, inside, scales = ctx.saved_tensors
         outside, gradient = torch.zeros_like(inside), torch.zeros_like(weights)

@@ -7,7 +7,7 @@ import torch
 from jaxtyping import Float, Int
 from torch import Tensor, nn
 
-from pcfg_torch.models.tables import Table
+from pcfg_torch.optim.tables import Table
 
 Events = Mapping[str, Int[Tensor, " events"]]  # columns by name
 

@@ -7,10 +7,10 @@ from functools import cache
 import torch
 
 from pcfg_torch.chart.headed.tree import RIGHT
-from pcfg_torch.corpus.grammar import Rule, Word
+from pcfg_torch.grammars.grammar import Rule, Word
+from pcfg_torch.grammars.sampling import Sampler, Urn
 from pcfg_torch.models.lexicalized.backoff import Backoff
 from pcfg_torch.models.lexicalized.events import FACTORS, EventReader
-from pcfg_torch.models.sampling import Sampler, Urn
 from pcfg_torch.models.treebank.model import TreebankPCFG
 
 Context = dict[str, int]  # columns by name

@@ -10,13 +10,13 @@ from pydantic import NonNegativeFloat, PositiveInt
 from torch import Tensor, nn
 from torch.nn.functional import normalize, one_hot, pad
 
+from pcfg_torch.base_model import Batch, Model
 from pcfg_torch.chart import Chart, SpanTree
 from pcfg_torch.corpus import Sentence, Tree, Vocabulary
-from pcfg_torch.corpus.grammar import Grammar, Word
 from pcfg_torch.errors import InputError
+from pcfg_torch.grammars.export import rooted_grammar, rules_of, symbol_names
+from pcfg_torch.grammars.grammar import Grammar, Word
 from pcfg_torch.models import base
-from pcfg_torch.models.base import Batch, Model
-from pcfg_torch.models.export import rooted_grammar, rules_of, symbol_names
 from pcfg_torch.models.neural import statistics
 from pcfg_torch.models.neural.layers import Scorer
 

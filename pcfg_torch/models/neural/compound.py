@@ -9,10 +9,10 @@ from pydantic import PositiveInt
 from torch import Tensor, nn
 from torch.nn.utils.rnn import pack_padded_sequence, pad_packed_sequence
 
+from pcfg_torch.base_model import Batch
 from pcfg_torch.chart import Chart
 from pcfg_torch.corpus import Vocabulary
 from pcfg_torch.errors import InputError
-from pcfg_torch.models.base import Batch
 from pcfg_torch.models.neural.dense import NeuralPCFG
 
 _LEXICONS_AT_ONCE = 16  # Each is [T, V]; a batch of short sentences would hold hundreds.

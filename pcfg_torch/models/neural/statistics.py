@@ -7,7 +7,7 @@ from jaxtyping import Float
 from torch import Tensor
 from torch.nn.functional import normalize, pad
 
-from pcfg_torch.models.distributional import count_neighbours, embed, k_means
+from pcfg_torch.models.lexical.distributional import count_neighbours, embed, k_means
 
 _CONTEXT_WORDS = 500  # The commonest words are told apart as neighbours; the others count as one.
 _SHORTEST_SENTENCE = 4  # Shorter ones are mostly headings and greetings, which end with anything.

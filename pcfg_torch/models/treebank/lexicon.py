@@ -7,8 +7,8 @@ import torch
 from jaxtyping import Bool, Float, Int
 from torch import Tensor
 
-from pcfg_torch.corpus.unknown_words import RARE_COUNT, Terminals
-from pcfg_torch.models.tables import Table
+from pcfg_torch.models.lexical.unknown_words import RARE_COUNT, Terminals
+from pcfg_torch.optim.tables import Table
 
 _CLASS_PRIOR = 4.0  # how many words the parent class is worth in a class's distribution over tags
 _REFINEMENT_PRIOR = 20.0  # the same for the refinements of one tag, which endings say less about

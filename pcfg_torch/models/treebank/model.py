@@ -12,13 +12,13 @@ from pcfg_torch.chart import SpanTree
 from pcfg_torch.corpus import Sentence, Tree
 from pcfg_torch.corpus.head_rules import HeadRules
 from pcfg_torch.corpus.transforms import Transform
-from pcfg_torch.corpus.unknown_words import Terminals
 from pcfg_torch.errors import InputError
-from pcfg_torch.models.tables import Table
+from pcfg_torch.models.lexical.unknown_words import Terminals
 from pcfg_torch.models.treebank.inventory import Inventory
 from pcfg_torch.models.treebank.lexicon import Lexicon
 from pcfg_torch.models.treebank.parser import TaggedBatch, TreebankParser
 from pcfg_torch.models.treebank.settings import TreebankSettings
+from pcfg_torch.optim.tables import Table
 from pcfg_torch.rules import SparseRules
 
 

@@ -9,12 +9,12 @@ import torch
 from jaxtyping import Float, Int
 from torch import Tensor
 
+from pcfg_torch.base_model import Batch, Model
 from pcfg_torch.chart import BaseChart, Chart
 from pcfg_torch.corpus import Sentence, Tree, batch_by_length
-from pcfg_torch.corpus.grammar import Grammar, Rule, Word
 from pcfg_torch.corpus.transforms import untransform
-from pcfg_torch.models.base import Batch, Model
-from pcfg_torch.models.export import rooted_grammar, rules_of
+from pcfg_torch.grammars.export import rooted_grammar, rules_of
+from pcfg_torch.grammars.grammar import Grammar, Rule, Word
 from pcfg_torch.models.treebank.lexicon import Lexicon
 from pcfg_torch.models.treebank.posteriors import LabelledMBR
 from pcfg_torch.rules import SparseRules

@@ -5,10 +5,10 @@ from collections.abc import Iterable, Sequence
 
 from pydantic import Field
 
+from pcfg_torch.base_model import Annotation, Settings
 from pcfg_torch.corpus import Sentence
 from pcfg_torch.corpus.head_rules import HeadRules
 from pcfg_torch.corpus.transforms import Binarization, Refinement, Transform
-from pcfg_torch.models.base import Annotation, Settings
 
 
 class TreebankSettings(Settings):

@@ -1,0 +1,233 @@
+"""The contract between a model and everything that trains, stores and runs it.
+
+The smallest model defines `Settings`, `__init__(settings, vocabulary)` and `forward`. Every other method has
+a default that rests on those three.
+"""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any, ClassVar, Literal, Self
+
+import pydantic
+import torch
+from jaxtyping import Float, Int
+from torch import Tensor, nn
+
+from pcfg_torch.corpus import Cleaning, Sentence, Tree, Vocabulary
+from pcfg_torch.errors import InputError
+
+if TYPE_CHECKING:
+    from pcfg_torch.grammars.grammar import Grammar
+
+Annotation = Literal["tree", "heads", "tags"]  # The fields of a `Sentence` beside its words.
+
+
+class Settings(pydantic.BaseModel):
+    """The keys of a config's `model` section. They are stored with the model."""
+
+    model_config = pydantic.ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
+
+    @property
+    def reads_tags(self) -> bool:
+        """Whether the model's input is a sentence's tags, so that it cannot work on words alone."""
+        return False
+
+    @property
+    def supervision(self) -> tuple[Annotation, ...]:
+        """The gold annotation that training may see. The rest is removed before the model gets a sentence."""
+        return ()
+
+    @property
+    def default_protocol(self) -> str:
+        """How trees are scored where the config does not say: with labels, if those were learned."""
+        return "evalb" if "tree" in self.supervision else "klein2004"
+
+
+@dataclass(frozen=True)
+class Batch:
+    """Sentences as padded token indices. A model that needs more subclasses it."""
+
+    tokens: Int[Tensor, "batch length"]
+    lengths: Int[Tensor, " batch"]
+    sentences: Sequence[Sentence] = ()
+
+    @staticmethod
+    def pad(
+        rows: Sequence[Sequence[int]], sentences: Sequence[Sentence] = (), device: torch.device | None = None
+    ) -> Batch:
+        """Pad rows of token indices with zeros."""
+        lengths = [len(row) for row in rows]
+        longest = max(lengths)
+        padded = [[*row, *[0] * (longest - len(row))] for row in rows]
+        return Batch(torch.tensor(padded, device=device), torch.tensor(lengths, device=device), sentences)
+
+
+@dataclass(frozen=True)
+class Data:
+    """What a stage may prepare from. `batches(sentences)` groups sentences within the config's budget."""
+
+    train: Sequence[Sentence]
+    dev: Sequence[Sentence]
+    batches: Callable[[Sequence[Sentence]], Sequence[Sequence[Sentence]]]
+
+
+@dataclass(frozen=True)
+class Stage:
+    """A run of epochs under a fresh optimizer. Whatever is None comes from the config.
+
+    Attributes:
+        objective: handed to `Model.loss`: "marginal", "viterbi", "gold", or a name of the model's own.
+        optimizer: a config's `optimizer` section, such as `{"kind": "mle", "smoothing": 0.1}`.
+        epochs: the most epochs to run; 0 only prepares.
+        select: picks the stage's sentences from the training set.
+        prepare: changes the model in place before the first epoch, and may replace parameters with others
+            of a new shape (split, merge, an initial M-step). Tables are unclaimed while it runs. It is not
+            run again when a run resumes within the stage.
+    """
+
+    name: str = "train"
+    objective: str | None = None
+    optimizer: Mapping[str, Any] | None = None
+    epochs: int | None = None
+    select: Callable[[Sequence[Sentence]], Sequence[Sentence]] | None = field(default=None, repr=False)
+    prepare: Callable[[Data], None] | None = field(default=None, repr=False)
+
+
+class Model(nn.Module):
+    """A module from a batch to a chart."""
+
+    Settings: ClassVar[type[pydantic.BaseModel]] = Settings
+    default_optimizer: ClassVar[str] = "adam"
+    outputs: ClassVar[tuple[Annotation, ...]] = ("tree",)  # What `parse` fills in, and evaluation scores.
+    decoders: ClassVar[tuple[str, ...]] = ("viterbi", "mbr")  # The first is the default.
+    max_length: int = 500  # Longer sentences are refused before any chart is allocated.
+    batch_cells: int = 20_000  # The default budget of spans in a batch; lower it when cells are large.
+
+    def __init__(self, settings: Any, vocabulary: Vocabulary | None = None) -> None:
+        super().__init__()
+        self.settings = settings
+        self.vocabulary: Any = vocabulary
+        # Training sets these from the config, and they are stored, so new text is treated as the old was.
+        self.cleaning = Cleaning()
+        self.default_decoder: str | None = None
+
+    @property
+    def device(self) -> torch.device:
+        tensor = next(itertools.chain(self.parameters(), self.buffers()), None)
+        return torch.device("cpu") if tensor is None else tensor.device
+
+    # Building and storing
+
+    @classmethod
+    def build(cls, settings: Any, sentences: Sequence[Sentence]) -> Self:
+        """A new model for a training corpus, on the CPU. Called once a restart, after torch is seeded."""
+        tokens = (model_input(sentence, settings) for sentence in sentences)
+        return cls(settings, Vocabulary.build(tokens))
+
+    def describe(self) -> dict[str, Any]:
+        """What `restore` needs beside the settings and the `state_dict`, as JSON. Called at every save."""
+        return {"tokens": list(self.vocabulary.tokens), "unknown": self.vocabulary.unknown}
+
+    @classmethod
+    def restore(cls, settings: Any, description: Mapping[str, Any], tensors: Mapping[str, Tensor]) -> Self:
+        """A model of the stored shape, on the CPU. The caller then loads `tensors` as its `state_dict`."""
+        return cls(settings, Vocabulary(description["tokens"], description["unknown"]))
+
+    # Training
+
+    def stages(self) -> Sequence[Stage]:
+        """The plan of training. It must depend on the settings alone, since a resumed run asks again."""
+        return [Stage()]
+
+    def encode(self, sentences: Sequence[Sentence]) -> Any:
+        """A batch on the model's device. Training reuses it throughout a stage, so draw nothing at random."""
+        rows = [self.vocabulary.encode(model_input(sentence, self.settings)) for sentence in sentences]
+        return Batch.pad(rows, sentences, self.device)
+
+    def forward(self, batch: Any) -> Any:
+        """The chart of a batch."""
+        raise NotImplementedError(f"{type(self).__name__} must define forward(batch), which returns a chart")
+
+    def loss(self, batch: Any, objective: str = "marginal") -> Float[Tensor, " batch"]:
+        """Each sentence's negative log-likelihood: of all its trees, the best one, or the gold one."""
+        if objective == "marginal":
+            return -self(batch).log_partition
+        if objective == "viterbi":
+            return -self(batch).max_score
+        if objective == "gold":
+            return -self(batch).score(self.gold(batch))
+        raise InputError(f"{type(self).__name__} has no objective {objective!r}")
+
+    def gold(self, batch: Any) -> Any:
+        """The batch's gold structures, in the form that its chart's `score` takes."""
+        raise InputError(
+            f"{type(self).__name__} does not learn from gold trees; use another optimizer than mle"
+        )
+
+    # Using. Callers set eval mode and no_grad, and batch by length. Sentences come with no tree or heads,
+    # and with tags only if the model reads tags or the user asked for them to be used.
+
+    def score(self, sentences: Sequence[Sentence]) -> Float[Tensor, " batch"]:
+        """Each sentence's log-probability; `-inf` where there is no parse."""
+        return -self.loss(self.encode(sentences), "marginal")
+
+    def parse(self, sentences: Sequence[Sentence], decoder: str | None = None) -> list[Sentence | None]:
+        """Each sentence with its `outputs` filled in; None where there is no parse."""
+        chart = self(self.encode(sentences))
+        trees = getattr(chart, decoder or self.decoders[0])()
+        names = self.symbols()
+        return [
+            None if tree is None else Sentence(each.words, each.tags, tree.to_tree(each.words, names))
+            for each, tree in zip(sentences, trees, strict=True)
+        ]
+
+    def span_marginals(self, sentences: Sequence[Sentence]) -> Float[Tensor, "batch start end"]:
+        """The probability that each span is a constituent."""
+        return self(self.encode(sentences)).span_marginals
+
+    def symbols(self) -> Sequence[str]:
+        """The names of the chart's symbols, for the default `parse`."""
+        return _NumberedSymbols()
+
+    def why_no_parse(self, sentence: Sentence) -> str | None:
+        """The cause, for the warning about a sentence with no parse: a word that the grammar lacks, say."""
+        return None
+
+    def export(self, top: int | None = None) -> Grammar:
+        """The model as readable rules: the `top` heaviest of each symbol, or all."""
+        raise InputError(f"{type(self).__name__} is not a context-free grammar, so it has no rules to give")
+
+    def sample(
+        self, count: int, max_length: int = 100, generator: torch.Generator | None = None
+    ) -> list[Tree]:
+        """Sentences of at most `max_length` words drawn from the model, with their trees."""
+        from pcfg_torch.grammars.sampling import sample_trees
+
+        return list(sample_trees(self.export(), count, max_length, generator))
+
+
+def model_input(sentence: Sentence, settings: Any) -> Sequence[str]:
+    """The sentence's tags if the model reads tags, and otherwise its words."""
+    if not settings.reads_tags:
+        return sentence.words
+    if sentence.tags is None:
+        raise sentence.error(
+            "this model reads tags, but the sentence has none; give trees, CoNLL-U or word/TAG text"
+            + (", or train with model.input=words" if hasattr(settings, "input") else "")
+        )
+    return sentence.tags
+
+
+class _NumberedSymbols(Sequence[str]):
+    """X0, X1, ... for a model that does not name its symbols."""
+
+    def __getitem__(self, index: Any) -> Any:
+        if not 0 <= index < len(self):
+            raise IndexError(index)
+        return f"X{index}"
+
+    def __len__(self) -> int:
+        return 2**31

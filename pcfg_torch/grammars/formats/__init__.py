@@ -1,0 +1,1 @@
+"""Grammar files: one module a format."""

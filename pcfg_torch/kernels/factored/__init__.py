@@ -1,0 +1,1 @@
+"""Low-rank and simple rules."""

@@ -1,0 +1,1 @@
+"""Recurrences written out as lists of edges."""

@@ -1,0 +1,1 @@
+"""What kernels run on: Numba, its vectors and threads, and CUDA graphs."""

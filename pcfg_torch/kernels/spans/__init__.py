@@ -1,0 +1,1 @@
+"""Trees over span scores alone."""

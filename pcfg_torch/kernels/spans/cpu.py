@@ -1,0 +1,92 @@
+"""Trees over span scores alone, on a CPU: each thread takes whole sentences."""
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from pcfg_torch.kernels.adjoint import Weights
+from pcfg_torch.kernels.runtime.cpu import array, deal, in_parallel, kernel
+from pcfg_torch.kernels.spans.tensor import SpanPass
+
+
+@kernel
+def _inside(
+    rows: np.ndarray, scores: np.ndarray, lengths: np.ndarray, best_only: bool, tables: np.ndarray
+) -> None:
+    """Fills both triangles, [start, end] and [end, start], so that both children are read along a row."""
+    for row in rows:
+        table = tables[row]
+        for width in range(1, lengths[row] + 1):
+            for i in range(lengths[row] - width + 1):
+                j, value = i + width, -np.inf if width > 1 else 0.0
+                for k in range(i + 1, j):
+                    value = np.maximum(value, table[i, k] + table[j, k])
+                if width > 2 and value > -np.inf and not best_only:
+                    total = 0.0
+                    for k in range(i + 1, j):
+                        total += np.exp(table[i, k] + table[j, k] - value)
+                    value += np.log(total)
+                table[i, j] = table[j, i] = value + scores[row, i, j]
+
+
+@kernel
+def _outside(
+    rows: np.ndarray, scores: np.ndarray, lengths: np.ndarray, tables: np.ndarray, counts: np.ndarray
+) -> None:
+    """`counts` starts with the seed at each whole sentence, and each span hands its count down to its children."""
+    for row in rows:
+        table, count = tables[row], counts[row]
+        for width in range(lengths[row], 1, -1):
+            for i in range(lengths[row] - width + 1):
+                j = i + width
+                if count[i, j] != 0:
+                    total = table[i, j] - scores[row, i, j]
+                    for k in range(i + 1, j):
+                        share = count[i, j] * np.exp(table[i, k] + table[j, k] - total)
+                        count[i, k] += share
+                        count[k, j] += share
+
+
+@kernel
+def _best_nodes(table: np.ndarray, labels: np.ndarray, length: int) -> np.ndarray:
+    nodes = np.empty((2 * length - 1 if table[0, length] > -np.inf else 0, 4), np.int64)
+    if len(nodes):
+        nodes[0, 1], nodes[0, 2] = 0, length
+    for place in range(len(nodes)):  # in preorder, a subtree over w words takes 2w - 1 rows
+        i, j = nodes[place, 1], nodes[place, 2]
+        nodes[place, 0], nodes[place, 3] = labels[i, j], 2 * (j - i > 1)
+        if j - i > 1:
+            split = i + 1
+            for k in range(i + 2, j):
+                if table[i, k] + table[j, k] > table[i, split] + table[j, split]:
+                    split = k
+            left, right = nodes[place + 1], nodes[place + 2 * (split - i)]
+            left[1], left[2], right[1], right[2] = i, split, split, j
+    return nodes
+
+
+def _filled(scores: np.ndarray, lengths: np.ndarray, best_only: bool) -> np.ndarray:
+    tables = np.empty_like(scores)
+    in_parallel(lambda rows: _inside(rows, scores, lengths, best_only, tables), deal(lengths))
+    return tables
+
+
+def best_nodes(weights: Weights, lengths: Tensor) -> list[np.ndarray]:
+    scores = weights.get("span_scores", 0)
+    if "label_scores" in weights:
+        best, labels = weights["label_scores"].max(-1)
+        scores = best + scores
+    else:
+        labels = torch.zeros_like(weights["span_scores"], dtype=torch.long)
+    tables = _filled(array(torch.as_tensor(scores).double()), array(lengths), best_only=True)
+    return [_best_nodes(*sentence) for sentence in zip(tables, array(labels), lengths.tolist(), strict=True)]
+
+
+class SpansCpuPass(SpanPass):
+    def _inside(self) -> Tensor:
+        return torch.from_numpy(_filled(array(self.scores), array(self.lengths), best_only=False))
+
+    def _outside(self, counts: Tensor) -> Tensor:
+        scores, lengths, tables = map(array, (self.scores, self.lengths, self.table))
+        in_parallel(lambda rows: _outside(rows, scores, lengths, tables, counts.numpy()), deal(lengths))
+        return counts

@@ -1,0 +1,1 @@
+"""Model and checkpoint files, and their format versions."""

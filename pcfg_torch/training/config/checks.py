@@ -1,0 +1,86 @@
+"""Validating a config, with messages that name the key and suggest the right one."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import suppress
+from typing import Any, get_args
+
+from pydantic import BaseModel, ValidationError
+
+from pcfg_torch.corpus import Cleaning
+from pcfg_torch.errors import InputError
+from pcfg_torch.inference import choose_decoder
+from pcfg_torch.spelling import suggestion
+from pcfg_torch.storage.kinds import find_model_class
+from pcfg_torch.training.config.schema import SPLITS, Config
+from pcfg_torch.training.optimizers import optimizer_options
+from pcfg_torch.training.scoring import choose_protocol
+
+
+def keys_of_kind(section: str, kind: str) -> list[str]:
+    """The keys that a kind of model or optimizer takes."""
+    return list(_keys(find_model_class(kind).Settings) if section == "model" else optimizer_options(kind))
+
+
+def validate(raw: Mapping[str, Any]) -> Config:
+    known = ["extends", "model.kind", "optimizer.kind", *_keys(Config)]
+    for section in ("model", "optimizer"):
+        with suppress(InputError, KeyError, TypeError):  # These only improve suggestions.
+            known += [f"{section}.{key}" for key in keys_of_kind(section, raw[section]["kind"])]
+
+    def checked(make: Callable[..., Any], *arguments: Any, under: Sequence[str] = ()) -> Any:
+        try:
+            return make(*arguments)
+        except ValidationError as error:
+            problems = [_explain(problem, under, known) for problem in error.errors()]
+            raise InputError("\n".join(dict.fromkeys(problems))) from None
+
+    # A heading with nothing under it is an empty section.
+    sections = ("optimizer", "data", "training", "evaluation", "grid")
+    config = checked(
+        Config.model_validate, {k: v for k, v in raw.items() if v is not None or k not in sections}
+    )
+    settings = checked(config.settings, under=["model"])
+    for split in SPLITS:
+        for source in getattr(config.data, split):
+            known += [f"data.{split}.cleaning.{key}" for key in _keys(Cleaning)]
+            checked(config.data.cleaning_of, source, under=["data", split, "cleaning"])
+    optimizer = config.optimizer_section()
+    options = [f"optimizer.{key}" for key in optimizer_options(str(optimizer["kind"]))]
+    for key in optimizer:
+        if key != "kind" and f"optimizer.{key}" not in options:
+            raise InputError(_unknown(f"optimizer.{key}", [*known, *options]))
+    choose_decoder(config.model_class(), config.evaluation.decoder)
+    choose_protocol(settings, config.evaluation.protocol)
+    return config
+
+
+def _explain(problem: Mapping[str, Any], under: Sequence[str], known: Sequence[str]) -> str:
+    key = ".".join(part for part in (*under, *problem["loc"]) if isinstance(part, str))
+    if problem["type"] == "extra_forbidden":
+        return _unknown(key, known)
+    if problem["type"] == "missing":
+        return f"the key {key} is missing."
+    if problem["type"] == "value_error":
+        return f"{key}: {problem['msg'].removeprefix('Value error, ')}."
+    expected = "should be a mapping of keys" if problem["type"] == "model_type" else problem["msg"]
+    return f"{key} is {problem['input']!r}, but {expected.replace('Input should', 'should', 1)}."
+
+
+def _unknown(key: str, known: Sequence[str]) -> str:
+    section, _, leaf = key.rpartition(".")
+    siblings = [each.rpartition(".")[2] for each in known if each.rpartition(".")[0] == section]
+    elsewhere = [each for each in known if each.rpartition(".")[2] == leaf]
+    prefix = f"{section}." if section else ""
+    guess = suggestion(leaf, siblings).replace("mean ", f"mean {prefix}")
+    if misplaced := [each for each in elsewhere if each.startswith(prefix) or not guess]:
+        guess = f" Did you mean {min(misplaced, key=len)}?"
+    return f"unknown key {key}." + (guess or f" The keys there are {', '.join(dict.fromkeys(siblings))}.")
+
+
+def _keys(schema: type[BaseModel]) -> Iterator[str]:
+    """Every dotted key of a schema."""
+    for name, field in schema.model_fields.items():
+        yield name
+        for inner in (field.annotation, *get_args(field.annotation)):
+            if isinstance(inner, type) and issubclass(inner, BaseModel):
+                yield from (f"{name}.{key}" for key in _keys(inner))

@@ -1,0 +1,149 @@
+"""What a config may say. docs/configs.md describes each key."""
+
+import json
+import os
+from typing import Annotated, Any, Literal
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, field_validator
+
+from pcfg_torch.corpus import Cleaning
+from pcfg_torch.corpus.tree import MAX_DEPTH
+from pcfg_torch.locations import data_folder
+from pcfg_torch.models import Model
+from pcfg_torch.storage.kinds import find_model_class
+from pcfg_torch.training.optimizers import optimizer_options
+
+Count = Annotated[int, Field(ge=1)]
+SPLITS = ("train", "dev", "test")
+
+
+class Section(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False, coerce_numbers_to_str=True)
+
+
+class Source(Section):
+    """Some files of one corpus. What is None, and any cleaning option left out, comes from `data`."""
+
+    path: str | list[str]
+    dependencies: str | list[str] | None = None
+    format: str | None = None
+    encoding: str | None = None
+    cleaning: dict[str, Any] = {}
+
+
+def _as_sources(value: Any) -> Any:
+    items = [] if value is None else value if isinstance(value, list | tuple) else [value]
+    return [item if isinstance(item, dict | Source) else {"path": str(item)} for item in items]
+
+
+Sources = Annotated[list[Source], BeforeValidator(_as_sources)]
+
+
+class DataConfig(Section):
+    train: Sources = []
+    dev: Sources = []
+    test: Sources = []
+    format: str | None = None
+    encoding: str = "utf-8"
+    skip_bad: bool = False
+    max_depth: Count = MAX_DEPTH
+    cleaning: Cleaning = Cleaning()
+    train_min_length: Count = 1
+    train_max_length: Count | None = None
+
+    def cleaning_of(self, source: Source) -> Cleaning:
+        return Cleaning.model_validate(self.cleaning.model_dump() | source.cleaning)
+
+
+class Curriculum(Section):
+    """The first epoch takes sentences of up to `start` words, and each later one `step` words more."""
+
+    start: Count
+    step: Count = 1
+
+
+class TrainingConfig(Section):
+    epochs: int = Field(default=20, ge=0)
+    objective: str | None = None
+    tolerance: float = Field(default=0.0, ge=0)
+    patience: Count | None = None
+    batch_size: Count | None = None
+    batch_cells: Count | None = None
+    curriculum: Curriculum | None = None
+    clip: float | None = Field(default=None, gt=0)
+    lr_decay: Literal["linear"] | None = None
+    restarts: Count = 1
+    trial_epochs: Count | None = None
+    choose_by: Literal["train", "dev"] | None = None
+    skip_unparsable: bool = False
+    length_limit: Count | None = None
+    evaluate_every: Count | None = None
+    checkpoint_seconds: float = Field(default=60.0, ge=0)
+    tensorboard: bool = False
+
+
+class EvaluationConfig(Section):
+    protocol: str | None = None
+    decoder: str | None = None
+    given_tags: bool = False
+    likelihood: bool | None = None
+
+
+class Config(Section):
+    """A validated config; `load_config` makes one. `model` and `optimizer` hold the keys as given."""
+
+    model: dict[str, Any]
+    optimizer: dict[str, Any] = {}
+    data: DataConfig = DataConfig()
+    training: TrainingConfig = TrainingConfig()
+    evaluation: EvaluationConfig = EvaluationConfig()
+    output: str | None = Field(default=None, min_length=1)
+    seed: int = 0
+    device: str = "cpu"
+    dtype: Literal["float32", "float64"] | None = None
+    grid: dict[str, Annotated[list[Any], Field(min_length=1)]] = {}
+
+    @field_validator("model")
+    @classmethod
+    def _check_kind(cls, section: dict[str, Any]) -> dict[str, Any]:
+        if not isinstance(section.get("kind"), str):
+            raise ValueError("it needs a kind, such as `kind: pcfg`")
+        return section
+
+    @field_validator("output", mode="before")
+    @classmethod
+    def _accept_paths(cls, output: Any) -> Any:
+        return os.fspath(output) if isinstance(output, os.PathLike) else output
+
+    def model_class(self) -> type[Model]:
+        return find_model_class(self.model["kind"])
+
+    def settings(self) -> Any:
+        """The `model` section as its class's `Settings`."""
+        given = {key: expand(value) for key, value in self.model.items() if key != "kind"}
+        return self.model_class().Settings.model_validate(given)
+
+    def optimizer_section(self) -> dict[str, Any]:
+        return {"kind": self.model_class().default_optimizer} | self.optimizer
+
+    def resolved(self) -> dict[str, Any]:
+        """Every key with its value, defaults included: enough to repeat the run."""
+        optimizer = self.optimizer_section()
+        resolved = self.model_dump(mode="json") | {
+            "model": {"kind": self.model["kind"], **self.settings().model_dump(mode="json")},
+            "optimizer": {"kind": optimizer["kind"], **optimizer_options(optimizer["kind"]), **optimizer},
+        }
+        for split in SPLITS:
+            sources = [source.model_dump(exclude_defaults=True) for source in getattr(self.data, split)]
+            resolved["data"][split] = [each if len(each) > 1 else each["path"] for each in sources] or None
+        return json.loads(json.dumps(resolved, default=str))
+
+
+def expand(value: Any) -> Any:
+    """Replace `${PCFG_DATA}` in a string, or in a list of them, by the data folder."""
+    if isinstance(value, list):
+        return [expand(item) for item in value]
+    if not isinstance(value, str):
+        return value
+    folder = str(data_folder())
+    return value.replace("${PCFG_DATA}", folder).replace("$PCFG_DATA", folder)

@@ -1,0 +1,234 @@
+"""Each tuned path against the reference, on sizes too large to enumerate and awkward for vectors."""
+
+import os
+import subprocess
+import sys
+from importlib.util import find_spec
+
+import pytest
+import torch
+from torch.testing import assert_close
+from torch.utils._python_dispatch import TorchDispatchMode
+
+from pcfg_torch.chart import Chart, DependencyChart, SpanChart
+from pcfg_torch.rules import DenseRules, LowRankRules, SimpleRules, SparseRules
+from tests.chart.cases import random_weights
+
+KINDS = ["dense", "low-rank", "simple", "sparse", "spans"]
+cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+PATHS = [
+    *(("cpu", backend) for backend in ("auto", "tensor", "tensor+graphs")),
+    *(pytest.param("cuda", b, marks=cuda) for b in ("auto", "tensor+graphs", "triton", "triton+graphs")),
+]
+
+
+def random_chart(kind, lengths, N=17, T=35, scale=1.0, zeros=0.0, own=False, scores=None, seed=0):
+    """The weights, and a function from such weights to their chart."""
+    generator, S, batch, n = torch.Generator().manual_seed(seed), N + T, len(lengths), max(lengths) + 1
+    binary = torch.randint(S, (12 * S, 3), generator=generator).unique(dim=0).flip(0)
+    unary = torch.randint(S, (S, 2), generator=generator).unique(dim=0)
+
+    def sparse(**weights):  # lighter unary rules, so that their cycles converge
+        return SparseRules(binary, unary_index=unary, **{**weights, "unary": -weights["unary"].abs() - 2})
+
+    make, shapes = {
+        "dense": (DenseRules, {"binary": (N, S, S)}),
+        "low-rank": (LowRankRules, {"parent": (N, 21), "left": (S, 21), "right": (S, 21)}),
+        "simple": (SimpleRules, {"left": (N, S), "right": (N, S)}),
+        "sparse": (sparse, {"binary": (len(binary),), "unary": (len(unary),)}),
+        "spans": (None, {}),
+    }[kind]
+    shapes = {name: (batch,) * own + shape for name, shape in {**shapes, "root": (S,)}.items()}
+    spans = {"scores": (batch, n + 1, n + 1) + (S,) * (scores == "labelled")} if scores or not make else {}
+    weights = random_weights(generator, scale, zeros, **shapes, emissions=(batch, n, T), **spans)
+
+    def chart(w, backend):
+        if not make:
+            return SpanChart(w["scores"], lengths, backend=backend)
+        rules = make(**{name: w[name] for name in shapes})
+        return Chart(rules, w["emissions"], lengths, w.get("scores"), backend=backend)
+
+    return weights, chart
+
+
+def values_and_gradients(chart, weights, backend, device="cpu", dtype=torch.float64):
+    inputs = [weight.to(device, dtype).requires_grad_() for weight in map(torch.clone, weights.values())]
+    values = chart(dict(zip(weights, inputs, strict=True)), backend).log_partition
+    seed = torch.arange(len(values)).to(values) - 1.5
+    return [
+        x.detach().cpu().double()
+        for x in (values, *torch.autograd.grad(values, inputs, seed, materialize_grads=True))
+    ]
+
+
+def check(kind, device, backend, lengths, dtypes=(torch.float32, torch.float64), **options):
+    weights, chart = random_chart(kind, lengths, **options)
+    expected = values_and_gradients(chart, weights, "reference")
+    for dtype in dtypes:
+        tolerance = 300 * torch.finfo(dtype).eps * options.get("scale", 1)
+        found = values_and_gradients(chart, weights, backend, device, dtype)
+        assert_close(found, expected, atol=tolerance, rtol=tolerance)
+
+
+@pytest.mark.parametrize(("device", "backend"), PATHS)
+@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"lengths": [19, 1, 2, 5, 11]},
+        {"lengths": [6, 9, 3], "own": True, "scores": "plain", "zeros": 0.2, "N": 33, "T": 5},
+        {"lengths": [7, 1, 8], "scores": "labelled", "zeros": 0.5, "N": 3, "T": 16},
+        {"lengths": [9, 8, 7], "scale": 12.0, "N": 5, "T": 4},
+        {"lengths": [9, 8, 7], "scale": 40.0, "scores": "labelled", "N": 4, "T": 4},
+        {"lengths": [9, 1, 7], "scale": 500.0, "zeros": 0.1, "N": 4, "T": 4},
+    ],
+    ids=["mixed", "per-sentence", "labelled", "sharp", "sharper", "far-apart"],
+)
+def test_values_and_gradients(kind, device, backend, options):
+    check(kind, device, backend, **options)
+
+
+@pytest.mark.parametrize(("device", "backend"), PATHS)
+@pytest.mark.parametrize("kind", ["dense", "sparse", "spans"])
+@pytest.mark.parametrize("scores", [None, "plain", "labelled"])
+def test_viterbi_and_inside(kind, device, backend, scores):
+    weights, chart = random_chart(kind, [19, 1, 2, 9], zeros=0.1, scores=scores, own=scores == "plain")
+    tuned, reference = (
+        chart({k: w.to(device) for k, w in weights.items()}, backend),
+        chart(weights, "reference"),
+    )
+    assert_close(reference.score(tuned.viterbi()), reference.max_score)
+    assert_close(tuned.inside.cpu(), reference.inside)
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_threads_do_not_change_the_result(kind):
+    weights, chart = random_chart(kind, [12, 3, 9, 9, 2])
+    before, results = torch.get_num_threads(), []
+    try:
+        for threads in (1, 3):
+            torch.set_num_threads(threads)
+            results.append(values_and_gradients(chart, weights, "auto"))
+    finally:
+        torch.set_num_threads(before)
+    assert_close(*results)
+    assert torch.tensor(1e-38) / 10 > 0, "the caller's threads must get their denormals back"
+
+
+@pytest.mark.parametrize("backend", ["auto", "tensor"])
+@pytest.mark.parametrize("kind", KINDS[:4])
+def test_the_guard_passes_ordinary_grammars_and_catches_extreme_ones(kind, backend):
+    if (kind, backend) == ("sparse", "tensor"):
+        pytest.skip("this path sums logs, and needs no guard")
+    for scale, zeros, expected in ((1.0, 0.0, False), (5.0, 0.5, False), (500.0, 0.0, True)):
+        weights, chart = random_chart(kind, [12, 9], scale=scale, zeros=zeros)
+        assert chart({k: w.float() for k, w in weights.items()}, backend).recomputed.any() == expected
+
+
+def test_the_sparse_guard_passes_underflow_that_does_not_matter():
+    weights, chart = random_chart("sparse", [12, 9])
+    weights["binary"][::3] -= 400
+    assert not chart(weights, "auto").recomputed.any()
+    assert_close(*(values_and_gradients(chart, weights, backend) for backend in ("auto", "reference")))
+
+
+class Operations(TorchDispatchMode):
+    """Counts operations, and those of them that on a GPU would wait for it or copy from the host."""
+
+    WAITING = ("_local_scalar_dense", "is_nonzero", "nonzero", "masked_select", "unique", "lift_fresh")
+
+    def __init__(self):
+        super().__init__()
+        self.all = self.waiting = 0
+
+    def __torch_dispatch__(self, operation, types, args=(), kwargs=None):
+        self.all += 1
+        self.waiting += any(name in operation.name() for name in self.WAITING)
+        return operation(*args, **kwargs or {})
+
+
+@pytest.mark.parametrize("kind", [*KINDS, "dependencies"])
+def test_every_width_takes_the_same_operations_and_none_waits(kind):
+    counts = []
+    for length in (5, 8, 11):
+        weights, chart = random_chart(kind.replace("dependencies", "spans"), [length, 3], scores="plain")
+        if kind == "dependencies":  # a GPU runs the reference
+
+            def chart(w, _, length=length):
+                arcs = w["scores"][:, 2:, 2:]
+                return DependencyChart(arcs, arcs[:, 0], [length, 3], backend="reference")
+
+        with Operations() as operations:
+            values_and_gradients(chart, weights, "tensor")
+        counts.append(operations)
+    short, middle, long = counts
+    assert 0 < middle.all - short.all == long.all - middle.all
+    assert short.waiting == middle.waiting == long.waiting
+
+
+@pytest.mark.parametrize("shape", [(1000, 300, 48), (37, 1500, 112), (3, 5, 7)])
+def test_large_gemm(shape):
+    from pcfg_torch.kernels.large_gemm import matmul
+
+    rows, depth, columns = shape
+    a, b = torch.rand(1, rows, depth), torch.rand(columns, depth).T
+    assert_close(matmul(a, b), a @ b, rtol=1e-5, atol=0)
+
+
+@pytest.mark.parametrize("scale", [1.0, 100.0])
+def test_bfloat16_products_are_close(scale):
+    weights, chart = random_chart("low-rank", [12, 9], scale=scale)
+    exact, rough = (
+        values_and_gradients(chart, weights, b, dtype=torch.float32) for b in ("auto", "tensor+bfloat16")
+    )
+    assert_close(rough, exact, atol=0.05, rtol=0.01)
+    assert scale > 1 or not torch.equal(rough[0], exact[0])
+
+
+def check_triton_in_the_interpreter():
+    for kind, sizes in (("dense", {"N": 34, "T": 2}), ("low-rank", {"N": 2, "T": 3})):
+        check(kind, "cpu", "triton", [5, 4], [torch.float32], scores="plain", **sizes)
+    from pcfg_torch.kernels import splits, splits_triton
+
+    for name, sides, size in (("ranks", 2, 130), ("pairs", 1, 3)):  # more splits than one block holds
+        table, shares = torch.rand(1, 21, 21, sides, size), torch.rand(1, 2, 18)
+        results = []
+        for module in (splits, splits_triton):
+            joined, d_table = (
+                getattr(module, f"join_{name}")(table, shares, 19),
+                torch.ones(1, 21, 21, 2, size),
+            )
+            getattr(module, f"unjoin_{name}")(table, shares, 19, joined, d_table)
+            results.append((joined, d_table))
+        assert_close(*results)
+    weights, chart = random_chart("sparse", [5, 3], N=12, T=12, zeros=0.1, own=True)
+    assert chart(weights, "triton").viterbi() == chart(weights, "reference").viterbi()
+
+
+needs_triton = pytest.mark.skipif(find_spec("triton") is None, reason="needs Triton")
+
+
+@needs_triton
+@pytest.mark.skipif(torch.cuda.is_available(), reason="the kernels run for real")
+def test_triton_kernels_in_the_interpreter():
+    code = "from tests.kernels.test_tuned import *; check_triton_in_the_interpreter()"
+    subprocess.run([sys.executable, "-c", code], env={**os.environ, "TRITON_INTERPRET": "1"}, check=True)
+
+
+@needs_triton
+@pytest.mark.parametrize("capability", [80, 90])
+def test_triton_kernels_compile(capability):
+    import triton
+    from triton.backends.compiler import GPUTarget
+
+    from pcfg_torch.kernels import splits_triton
+    from pcfg_torch.kernels.sparse import triton as sparse_triton
+
+    sizes = {"posts", "width", "size", "starts", "splits", "symbols", "count", "weights_stride"}
+    for module in (splits_triton, sparse_triton):
+        for kernel in (value for name, value in vars(module).items() if name.endswith("_kernel")):
+            constants = {name: 32 for name in kernel.arg_names if name.isupper()}
+            special = {"rules": "*i64"} | dict.fromkeys(sizes, "i32") | dict.fromkeys(constants, "constexpr")
+            signature = {name: special.get(name, "*fp32") for name in kernel.arg_names}
+            source = triton.compiler.ASTSource(kernel, signature, constants)
+            assert triton.compile(source, target=GPUTarget("cuda", capability, 32)).asm["cubin"]
