@@ -24,6 +24,7 @@ if TYPE_CHECKING:
     )
     from pcfg_torch.corpus import Sentence, Tree, Vocabulary
     from pcfg_torch.errors import InputError
+    from pcfg_torch.kernels.dispatch import use_backend
     from pcfg_torch.models.pcfg.model import PCFG
     from pcfg_torch.rules import DenseRules, LowRankRules, SimpleRules, SparseRules
     from pcfg_torch.training import load, parse, save, score, train
@@ -65,6 +66,7 @@ __all__ = [
     "semirings",
     "train",
     "training",
+    "use_backend",
 ]
 
 _HOMES = {
@@ -81,6 +83,7 @@ _HOMES = {
     ),
     "corpus": ("Sentence", "Tree", "Vocabulary"),
     "errors": ("InputError",),
+    "kernels.dispatch": ("use_backend",),
     "models.pcfg": ("PCFG",),
     "rules": ("DenseRules", "LowRankRules", "SimpleRules", "SparseRules"),
     "training": ("load", "parse", "save", "score", "train"),

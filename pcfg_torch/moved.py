@@ -6,6 +6,7 @@ from importlib.machinery import ModuleSpec
 from types import ModuleType
 
 MOVED = {
+    "chart.spans": "chart.cky.chart",
     "corpus.grammar": "grammars.grammar",
     "corpus.grammar_checks": "grammars.checks",
     "corpus.grammar_nltk": "grammars.nltk_objects",

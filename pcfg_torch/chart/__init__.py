@@ -2,9 +2,9 @@
 
 from pcfg_torch.chart.base import BaseChart
 from pcfg_torch.chart.chain import ChainChart
+from pcfg_torch.chart.cky.chart import Chart, SpanChart
 from pcfg_torch.chart.headed import DependencyChart, HeadedChart, HeadedParts, HeadedRules, HeadedTree
 from pcfg_torch.chart.span_tree import SpanTree
-from pcfg_torch.chart.spans import Chart, SpanChart
 
 __all__ = [
     "BaseChart",

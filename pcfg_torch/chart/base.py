@@ -18,6 +18,7 @@ from pcfg_torch.chart import forest
 from pcfg_torch.chart.forest import Forest, Structure
 from pcfg_torch.chart.inputs import in_one_precision
 from pcfg_torch.chart.query import lazy, query, wants_gradients
+from pcfg_torch.kernels import dispatch
 from pcfg_torch.kernels.adjoint import TunedPass, Weights, attach
 from pcfg_torch.kernels.backend import Backend
 from pcfg_torch.semirings import LOG, MAX, Semiring
@@ -41,6 +42,7 @@ class BaseChart(ABC, Generic[Structure]):
 
     def __init__(self, weights: Weights, lengths: Tensor, shared: Collection[str], backend: str) -> None:
         self.weights = in_one_precision(weights)
+        backend = dispatch.resolve(backend)
         self.lengths, self.backend, self._backend = lengths, backend, Backend.parse(backend)
         self._shared = {name: weights[name].dim() for name in shared}
 

@@ -14,7 +14,7 @@ from pcfg_torch.chart.base import BaseChart, Shapes
 from pcfg_torch.chart.forest import Choices, Derivation, Forest
 from pcfg_torch.chart.inputs import Lengths
 from pcfg_torch.chart.query import lazy, query
-from pcfg_torch.kernels.adjoint import Weights
+from pcfg_torch.kernels.passes import Weights
 from pcfg_torch.semirings import LOG, Semiring
 
 Labels = tuple[int, ...]

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from pcfg_torch.errors import InputError
-from pcfg_torch.kernels.adjoint import Weights
+from pcfg_torch.kernels.passes import Weights
 
 Lengths = Tensor | Sequence[int] | None
 Brackets = Sequence[Iterable[tuple[int, int]]] | None

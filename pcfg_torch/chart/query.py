@@ -7,8 +7,8 @@ from typing import Any, Generic, ParamSpec, TypeVar
 
 import torch
 
-from pcfg_torch.kernels.adjoint import Weights
 from pcfg_torch.kernels.backend import full_precision
+from pcfg_torch.kernels.passes import Weights
 
 Arguments = ParamSpec("Arguments")
 Result = TypeVar("Result")

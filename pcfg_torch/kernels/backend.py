@@ -35,6 +35,13 @@ class Backend(NamedTuple):
     def uses_numba(self, like: Tensor) -> bool:
         return self.path == "auto" and like.device.type == "cpu"
 
+    def name_on(self, path: str, device: torch.device) -> str:
+        """A path with those of the options that act on this device."""
+        cuda = device.type == "cuda"
+        acting = {"graphs": self.graphs and cuda, "tf32": self.products == "tf32" and cuda}
+        acting["bfloat16"] = self.products == "bfloat16"
+        return "+".join([path, *(option for option, acts in acting.items() if acts)])
+
     def bucket(self, length: int) -> int:
         """The length that a pass runs at: rounded up with graphs, so that like lengths share one."""
         return -(-length // _BUCKET) * _BUCKET if self.graphs else length

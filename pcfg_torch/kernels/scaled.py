@@ -14,8 +14,8 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
-from pcfg_torch.kernels.adjoint import Weights
 from pcfg_torch.kernels.backend import Backend
+from pcfg_torch.kernels.passes import Weights
 
 
 def scaled(log_weights: Tensor, axes: int) -> tuple[Tensor, Tensor]:

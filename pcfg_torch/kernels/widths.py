@@ -12,8 +12,8 @@ from math import inf
 import torch
 from torch import Tensor
 
-from pcfg_torch.kernels.adjoint import Weights
 from pcfg_torch.kernels.backend import Backend
+from pcfg_torch.kernels.passes import Weights
 from pcfg_torch.kernels.runtime import graphs
 from pcfg_torch.kernels.scaled import ScaledPass
 from pcfg_torch.kernels.splits import children, resized, spans_of

@@ -18,7 +18,7 @@ from pcfg_torch.chart.headed.split_head import split_head_graph
 from pcfg_torch.chart.headed.tree import LEFT, RIGHT, HeadedTree
 from pcfg_torch.chart.inputs import Brackets, Lengths
 from pcfg_torch.chart.query import lazy, query
-from pcfg_torch.kernels.adjoint import Weights
+from pcfg_torch.kernels.passes import Weights
 
 Order = Literal["right_first", "left_first", "either", "interleaved"]
 

@@ -16,7 +16,7 @@ from pcfg_torch.chart.headed.recurrence import HeadedRules
 from pcfg_torch.chart.headed.tree import HeadedTree
 from pcfg_torch.chart.inputs import Brackets, Lengths
 from pcfg_torch.chart.query import query
-from pcfg_torch.kernels.adjoint import Weights
+from pcfg_torch.kernels.passes import Weights
 
 KINDS = ("binary", "arcs", "root", "constituents")
 

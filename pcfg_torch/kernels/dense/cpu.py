@@ -6,10 +6,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from pcfg_torch.kernels.adjoint import Weights
 from pcfg_torch.kernels.backend import Backend
 from pcfg_torch.kernels.dense import loops
 from pcfg_torch.kernels.dense.layout import Batch, Counts, Scratch, Sizes, Tables
+from pcfg_torch.kernels.passes import Weights
 from pcfg_torch.kernels.runtime.cpu import array, deal, in_parallel, without_denormals, workspace
 from pcfg_torch.kernels.scaled import ScaledPass, with_batch
 

@@ -4,8 +4,8 @@ import torch
 from einops import rearrange
 from torch import Tensor
 
-from pcfg_torch.kernels.adjoint import Weights
 from pcfg_torch.kernels.backend import Backend
+from pcfg_torch.kernels.passes import Weights
 from pcfg_torch.kernels.scaled import scaled, with_batch
 from pcfg_torch.kernels.splits import spans_of
 from pcfg_torch.kernels.widths import WidthPass, WidthStep

@@ -6,8 +6,8 @@ A span's cell is its weight as the left and as the right child of each rank.
 import torch
 from torch import Tensor
 
-from pcfg_torch.kernels.adjoint import Weights
 from pcfg_torch.kernels.backend import Backend
+from pcfg_torch.kernels.passes import Weights
 from pcfg_torch.kernels.scaled import scaled, with_batch
 from pcfg_torch.kernels.widths import WidthPass, WidthStep
 

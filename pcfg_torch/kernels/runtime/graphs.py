@@ -5,8 +5,8 @@ from functools import lru_cache
 
 import torch
 
-from pcfg_torch.kernels.adjoint import Weights
 from pcfg_torch.kernels.backend import Backend
+from pcfg_torch.kernels.passes import Weights
 
 _Layout = tuple[tuple[str, torch.Size, torch.dtype, torch.device], ...]
 

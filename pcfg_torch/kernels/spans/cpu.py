@@ -4,7 +4,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from pcfg_torch.kernels.adjoint import Weights
+from pcfg_torch.kernels.passes import Weights
 from pcfg_torch.kernels.runtime.cpu import array, deal, in_parallel, kernel
 from pcfg_torch.kernels.spans.tensor import SpanPass
 

@@ -5,8 +5,8 @@ from collections.abc import Collection
 import torch
 from torch import Tensor
 
-from pcfg_torch.kernels.adjoint import Weights
 from pcfg_torch.kernels.backend import Backend
+from pcfg_torch.kernels.passes import Weights
 from pcfg_torch.kernels.runtime import graphs
 from pcfg_torch.kernels.splits import children, resized, spans_of
 

@@ -12,7 +12,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from pcfg_torch.kernels.adjoint import Weights
+from pcfg_torch.kernels.passes import Weights
 from pcfg_torch.kernels.runtime.cpu import array, deal, in_parallel, without_denormals, workspace
 from pcfg_torch.kernels.scaled import reduced, scaled, with_batch
 from pcfg_torch.kernels.sparse import loops

@@ -12,8 +12,8 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
-from pcfg_torch.kernels.adjoint import Weights
 from pcfg_torch.kernels.backend import Backend
+from pcfg_torch.kernels.passes import Weights
 from pcfg_torch.kernels.runtime import graphs
 from pcfg_torch.kernels.scaled import reduced, with_batch
 from pcfg_torch.kernels.sparse.rule_list import RuleList, through_closure

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 from torch import Tensor
 
-from pcfg_torch.kernels.adjoint import Weights
+from pcfg_torch.kernels.passes import Weights
 from pcfg_torch.kernels.runtime.cpu import array, deal, in_parallel, kernel, workspace
 from pcfg_torch.kernels.runtime.simd import lanes, largest, load, maximum, pointer, splat, store
 from pcfg_torch.kernels.runtime.small_gemm import Pointer, fill

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from pcfg_torch.chart.span_tree import SpanTree
-from pcfg_torch.kernels.adjoint import Weights
+from pcfg_torch.kernels.passes import Weights
 from pcfg_torch.rules.base import Rules
 
 _COLUMNS = {"root": 2, "spans": 4, "words": 3, "unary": 3, "binary": 4}

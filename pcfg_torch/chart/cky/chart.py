@@ -12,11 +12,11 @@ from torch.nn.functional import pad
 
 from pcfg_torch.chart import forest, inputs
 from pcfg_torch.chart.base import BaseChart, Shapes
+from pcfg_torch.chart.cky.tree_scores import score_trees
 from pcfg_torch.chart.forest import Derivation, Forest
 from pcfg_torch.chart.inputs import Brackets, Lengths
 from pcfg_torch.chart.query import lazy, query, wants_gradients
 from pcfg_torch.chart.span_tree import SpanTree
-from pcfg_torch.chart.tree_scores import score_trees
 from pcfg_torch.kernels.adjoint import TunedPass, Weights
 from pcfg_torch.rules.base import Cells, Choices, Item, Rules
 from pcfg_torch.rules.free import FreeRules

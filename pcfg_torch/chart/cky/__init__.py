@@ -1,0 +1,1 @@
+"""Charts over binary trees, filled by the CKY recurrence."""
