@@ -13,6 +13,9 @@ from pcfg_torch.kernels.passes import Weights
 from pcfg_torch.kernels.runtime.cpu import array, deal, in_parallel, without_denormals, workspace
 from pcfg_torch.kernels.scaled import ScaledPass, with_batch
 
+#: Each thread keeps a copy of the rules; larger grammars go through whole-batch GEMMs.
+MOST_RULES_IN_CACHE = 2**23
+
 
 class DenseCpuPass(ScaledPass):
     def __init__(self, weights: Weights, lengths: Tensor, backend: Backend) -> None:
@@ -71,3 +74,8 @@ class DenseCpuPass(ScaledPass):
         with without_denormals():
             in_parallel(run, range(len(shares)))
         return {name: torch.from_numpy(count) for name, count in counts._asdict().items()}
+
+
+def inside_pass(weights: Weights, lengths: Tensor, backend: Backend) -> DenseCpuPass | None:
+    fits = weights["binary"].shape[-3:].numel() <= MOST_RULES_IN_CACHE
+    return DenseCpuPass(weights, lengths, backend) if fits else None

@@ -90,3 +90,6 @@ class SpansCpuPass(SpanPass):
         scores, lengths, tables = map(array, (self.scores, self.lengths, self.table))
         in_parallel(lambda rows: _outside(rows, scores, lengths, tables, counts.numpy()), deal(lengths))
         return counts
+
+
+inside_pass = SpansCpuPass

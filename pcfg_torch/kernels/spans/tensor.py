@@ -28,6 +28,13 @@ def outside(tensors: Weights) -> Weights:
     return {"counts": counts}
 
 
+def within_sentences(table: Tensor, lengths: Tensor, posts: int) -> Tensor:
+    """Logs [B, start, end, k] for so many boundaries, with -inf at all that is no span of its sentence."""
+    ends = torch.arange(posts, device=table.device)
+    real = (ends[:, None] < ends) & (ends <= lengths[:, None, None])
+    return torch.where(real[..., None], resized(table, posts, 2), -torch.inf)
+
+
 class SpanPass:
     """Sums out the labels, and leaves the trees to `_inside` and `_outside`, whose tables are [B, start, end]."""
 
@@ -37,7 +44,8 @@ class SpanPass:
         self.scores = sum(others, first).contiguous()
         self.table = self._inside()
         self.whole = torch.arange(len(lengths), device=first.device), 0, lengths.to(first.device)
-        self.log_partition = self.table[self.whole].to(next(iter(weights.values())).dtype)
+        self.dtype = next(iter(weights.values())).dtype
+        self.log_partition = self.table[self.whole].to(self.dtype)
         self.inexact = torch.zeros_like(lengths, dtype=torch.bool)
 
     def _inside(self) -> Tensor:
@@ -47,6 +55,13 @@ class SpanPass:
     def _outside(self, counts: Tensor) -> Tensor:
         return graphs.run(self.backend, outside, (), {"table": self.table, "counts": counts})["counts"]
 
+    def inside_values(self) -> Tensor:
+        """The cells as logs, [B, n + 1, n + 1, labels]."""
+        values = within_sentences(self.table[..., None], self.whole[2], self.scores.shape[1])
+        if self.labels is not None:
+            values = values + self.labels.double().log_softmax(-1).nan_to_num_(-torch.inf, neginf=-torch.inf)
+        return values.to(self.dtype)
+
     def gradients(self, seed: Tensor, names: Collection[str]) -> Weights:
         counts = torch.zeros_like(self.table)
         counts[self.whole] = seed.double()
@@ -54,3 +69,6 @@ class SpanPass:
         if self.labels is not None:
             found["label_scores"] = found["span_scores"][..., None] * self.labels.softmax(-1).nan_to_num_(0)
         return found
+
+
+inside_pass = SpanPass

@@ -6,19 +6,22 @@ faint only when its least nonzero factors could underflow as they multiply.
 
 from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
+from functools import partial
 from math import inf
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from pcfg_torch.kernels.backend import Backend
 from pcfg_torch.kernels.passes import Weights
 from pcfg_torch.kernels.runtime.cpu import array, deal, in_parallel, without_denormals, workspace
 from pcfg_torch.kernels.scaled import reduced, scaled, with_batch
 from pcfg_torch.kernels.sparse import loops
 from pcfg_torch.kernels.sparse.layout import Batch, Grammar, Layout
 from pcfg_torch.kernels.sparse.loops import Adjoints, Scratch, Tables
-from pcfg_torch.kernels.sparse.rule_list import RuleList, through_closure
+from pcfg_torch.kernels.sparse.rule_list import Closure, RuleList, through_closure
+from pcfg_torch.semirings import LOG
 
 _SAFE = 1e-280  # leaves room for sums, and for adjoints, which reach the reciprocal
 
@@ -122,8 +125,10 @@ class SparseCpuPass:
         _, total, scale, _ = self._fill(row, floor)
         return np.log(total) + scale
 
-    def inside_values(self) -> Tensor:
-        """The cells as logs, [B, n + 1, n + 1, S]."""
+    def inside_values(self) -> Tensor | None:
+        """The cells as logs, [B, n + 1, n + 1, S]; None if any may have underflowed."""
+        if self.faint.any():
+            return None
         posts, symbols = self.batch.words.shape[1] + 1, self.rules.symbols
         values = self.weights["root"].new_full((len(self.tables), posts, posts, symbols), -inf)
         peaks = self.word_peaks.numpy()
@@ -171,3 +176,9 @@ class SparseCpuPass:
 def _times(adjoints: np.ndarray, weights: np.ndarray) -> np.ndarray:
     """An overflowed weight has a zero adjoint, since its sentences were redone elsewhere."""
     return adjoints * np.minimum(weights, np.finfo(np.float64).max)
+
+
+def inside_pass(
+    weights: Weights, lengths: Tensor, backend: Backend, rules: RuleList, closure: Closure
+) -> SparseCpuPass:
+    return SparseCpuPass(rules, closure.pairs, partial(closure.weigh, LOG), weights, lengths)

@@ -2,10 +2,13 @@
 
 from collections.abc import Callable
 from functools import cached_property
+from typing import Protocol
 
 import numpy as np
 import torch
 from torch import Tensor
+
+from pcfg_torch.semirings import Semiring
 
 
 class RuleList:
@@ -55,6 +58,14 @@ class RuleList:
         pairs, pair_of_rule = self.child_pairs
         order = pair_of_rule.argsort(kind="stable")
         return order, pair_of_rule[order].searchsorted(np.arange(len(pairs) + 1)), self.rows[order, 0]
+
+
+class Closure(Protocol):
+    """The chains of unary rules."""
+
+    pairs: np.ndarray  # [C, 2], the top and bottom of each
+
+    def weigh(self, semiring: Semiring, log_weights: Tensor) -> Tensor: ...
 
 
 def through_closure(close: Callable[[Tensor], Tensor], unary: Tensor, chain_counts: Tensor) -> Tensor:

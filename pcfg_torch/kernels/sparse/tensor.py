@@ -4,6 +4,7 @@ The outside pass forms each width's sums again, so memory grows with the square 
 """
 
 from collections.abc import Callable, Collection
+from functools import partial
 from math import inf
 from typing import NamedTuple
 
@@ -16,7 +17,8 @@ from pcfg_torch.kernels.backend import Backend
 from pcfg_torch.kernels.passes import Weights
 from pcfg_torch.kernels.runtime import graphs
 from pcfg_torch.kernels.scaled import reduced, with_batch
-from pcfg_torch.kernels.sparse.rule_list import RuleList, through_closure
+from pcfg_torch.kernels.spans.tensor import within_sentences
+from pcfg_torch.kernels.sparse.rule_list import Closure, RuleList, through_closure
 from pcfg_torch.kernels.splits import children, resized, spans_of
 from pcfg_torch.semirings import LOG
 
@@ -125,6 +127,12 @@ class SparseWidthPass:
         self.log_partition = self.tensors["log_total"]
         self.inexact = torch.zeros_like(lengths, dtype=torch.bool)
 
+    def inside_values(self) -> Tensor:
+        """The cells as logs, [B, n + 1, n + 1, S]."""
+        return within_sentences(
+            self.tensors["table"], self.tensors["lengths"], self.weights["emissions"].shape[1] + 1
+        )
+
     def gradients(self, seed: Tensor, names: Collection[str]) -> Weights:
         counts = graphs.run(self.backend, outside, (), self.tensors | {"seed": seed})
         _, longest, tags = self.weights["emissions"].shape
@@ -137,3 +145,9 @@ class SparseWidthPass:
             chains = counts["chains"][:, : -counts["root"].shape[1]]
             counts["unary"] = through_closure(self.close, self.weights["unary"], chains)
         return {name: reduced(counts[name], self.weights[name]) for name in names}
+
+
+def inside_pass(
+    weights: Weights, lengths: Tensor, backend: Backend, rules: RuleList, closure: Closure
+) -> SparseWidthPass:
+    return SparseWidthPass(rules, closure.pairs, partial(closure.weigh, LOG), weights, lengths, backend)
