@@ -2,10 +2,12 @@
 
 import ctypes
 import math
+import os
 import platform
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
+from functools import partial
 from itertools import accumulate
 from typing import Any, TypeVar
 
@@ -16,9 +18,9 @@ from llvmlite import ir
 from numba.core import cgutils, types
 from torch import Tensor
 
-# Both are Any because Numba's types are not Python's. No fastmath: it would assume that there is no -inf.
-kernel: Any = numba.njit(cache=True, nogil=True, error_model="numpy")
-intrinsic: Any = numba.extending.intrinsic
+from pcfg_torch.kernels.runtime.compile_cache import cache_for
+
+intrinsic: Any = numba.extending.intrinsic  # Any, because Numba's types are not Python's
 
 Task = TypeVar("Task")
 Result = TypeVar("Result")
@@ -29,6 +31,21 @@ _MOST_IDLE_BYTES = 2**27  # for each thread
 _idle_memory: list[np.ndarray] = []
 _Callback = ctypes.CFUNCTYPE(None, ctypes.c_void_p)
 _openmp = ctypes.CDLL(torch._C.__file__)  # finds the runtime that torch was linked with
+
+# A forked child would wait for ever on OpenMP threads that it does not inherit, so they end before each fork.
+if hasattr(_openmp, "omp_pause_resource_all"):
+    os.register_at_fork(before=partial(_openmp.omp_pause_resource_all, 1))  # omp_pause_soft
+elif hasattr(_openmp, "GOMP_parallel"):
+    os.register_at_fork(after_in_child=partial(torch.set_num_threads, 1))
+
+
+def kernel(function: Any = None, /, **options: Any) -> Any:
+    """`@kernel`, or `@kernel(...)` with more of Numba's options. Full fastmath would assume there is no -inf."""
+    if function is None:
+        return partial(kernel, **options)
+    compiled: Any = numba.njit(function, nogil=True, error_model="numpy", **options)
+    compiled._cache = cache_for(function)
+    return compiled
 
 
 def array(tensor: Tensor) -> np.ndarray:

@@ -1,0 +1,94 @@
+"""Compiled kernels on disk. An entry that is stale, damaged or cannot be written costs only a compilation.
+
+Numba's own cache watches only the file of a kernel, not those of its callees, and trusts what it reads.
+"""
+
+import ast
+import hashlib
+import logging
+import pickle
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import numba
+from numba.core import caching, serialize
+
+_log = logging.getLogger(__name__)
+
+
+def cache_for(function: Callable[..., Any]) -> Any:
+    """A cache in the first of Numba's folders that can be written, or none."""
+    try:
+        found = caching.FunctionCache(function)
+    except RuntimeError:
+        _warn_of_no_folder()
+        return caching.NullCache()
+    stem = Path(found.cache_path, f"{function.__module__}.{function.__name__}")
+    found._cache_file = _Entries(stem, _digest_of_sources(function.__module__))
+    return found
+
+
+class _Entries:
+    """A file for each signature: a checksum of the sources and the code, then the code."""
+
+    def __init__(self, stem: Path, sources: bytes) -> None:
+        self.stem, self.sources = stem, sources
+
+    def load(self, key: Any) -> Any:
+        try:
+            content = self._file(key).read_bytes()
+        except OSError:
+            return None
+        checksum, code = content[:32], content[32:]
+        return pickle.loads(code) if checksum == self._checksum(code) else None
+
+    def save(self, key: Any, compiled: Any) -> None:
+        code = serialize.dumps(compiled)
+        with suppress(OSError):  # A reader of half a file sees a wrong checksum.
+            self._file(key).write_bytes(self._checksum(code) + code)
+
+    def _file(self, key: Any) -> Path:
+        name = hashlib.sha256(repr((key, sys.version, numba.__version__)).encode()).hexdigest()[:16]
+        return self.stem.with_name(f"{self.stem.name}.{name}.nbc")
+
+    def _checksum(self, code: bytes) -> bytes:
+        return hashlib.sha256(self.sources + code).digest()
+
+
+@cache
+def _digest_of_sources(module: str) -> bytes:
+    """Of a module, and of all that it imports from its own package, directly or not."""
+    sources, waiting = {}, [module]
+    while waiting:
+        if (name := waiting.pop()) not in sources:
+            sources[name], imports = _read(name)
+            waiting += imports
+    return hashlib.sha256(repr(sorted(sources.items())).encode()).digest()
+
+
+@cache
+def _read(module: str) -> tuple[bytes, list[str]]:
+    file = getattr(sys.modules.get(module), "__file__", None)
+    source = Path(file).read_bytes() if file else b""
+    package = module.partition(".")[0]
+    imports = [name for name in _imports(ast.parse(source)) if name.partition(".")[0] == package]
+    return hashlib.sha256(source).digest(), imports
+
+
+def _imports(module: ast.Module) -> Iterator[str]:
+    for statement in module.body:
+        if isinstance(statement, ast.Import):
+            yield from (alias.name for alias in statement.names)
+        elif isinstance(statement, ast.ImportFrom) and statement.module:
+            for alias in statement.names:
+                submodule = f"{statement.module}.{alias.name}"
+                yield submodule if submodule in sys.modules else statement.module
+
+
+@cache
+def _warn_of_no_folder() -> None:
+    _log.warning("kernels are compiled anew in each run; set NUMBA_CACHE_DIR to a folder that can be written")
