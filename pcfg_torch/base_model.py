@@ -7,9 +7,10 @@ a default that rests on those three.
 from __future__ import annotations
 
 import itertools
-from collections.abc import Callable, Mapping, Sequence
+import math
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, ClassVar, Literal, Self
+from typing import TYPE_CHECKING, Any, ClassVar, Literal, NamedTuple, Self
 
 import pydantic
 import torch
@@ -96,6 +97,14 @@ class Stage:
     prepare: Callable[[Data], None] | None = field(default=None, repr=False)
 
 
+class Parse(NamedTuple):
+    """One analysis of a sentence. `posterior` is its share of the weight of all the sentence's analyses."""
+
+    sentence: Sentence
+    log_probability: float
+    posterior: float
+
+
 class Model(nn.Module):
     """A module from a batch to a chart."""
 
@@ -172,24 +181,46 @@ class Model(nn.Module):
 
     def score(self, sentences: Sequence[Sentence]) -> Float[Tensor, " batch"]:
         """Each sentence's log-probability; `-inf` where there is no parse."""
+        if not sentences:
+            return torch.empty(0, device=self.device)
         return -self.loss(self.encode(sentences), "marginal")
 
     def parse(self, sentences: Sequence[Sentence], decoder: str | None = None) -> list[Sentence | None]:
         """Each sentence with its `outputs` filled in; None where there is no parse."""
-        chart = self(self.encode(sentences))
-        trees = getattr(chart, decoder or self.decoders[0])()
-        names = self.symbols()
-        return [
-            None if tree is None else Sentence(each.words, each.tags, tree.to_tree(each.words, names))
-            for each, tree in zip(sentences, trees, strict=True)
-        ]
+        parses: list[Sentence | None] = [None] * len(sentences)
+        for rows, chart in self.charts(sentences):
+            for row, found in zip(rows, getattr(chart, decoder or self.decoders[0])(), strict=True):
+                parses[row] = None if found is None else self.annotate(sentences[row], found)
+        return parses
+
+    def nbest(self, sentences: Sequence[Sentence], k: int) -> list[list[Parse]]:
+        """Each sentence's `k` best derivations, best first; fewer when fewer exist."""
+        parses: list[list[Parse]] = [[] for _ in sentences]
+        for rows, chart in self.charts(sentences):
+            totals = chart.log_partition.tolist()
+            for structures in itertools.zip_longest(*chart.topk(k)):
+                scores = chart.score(structures).tolist()
+                for row, found, score, total in zip(rows, structures, scores, totals, strict=True):
+                    if found is not None:
+                        parsed = self.annotate(sentences[row], found)
+                        parses[row].append(Parse(parsed, score, math.exp(score - total)))
+        return parses
+
+    def charts(self, sentences: Sequence[Sentence]) -> Iterator[tuple[list[int], Any]]:
+        """The charts that parsing reads, each with the positions of its sentences."""
+        if sentences:
+            yield list(range(len(sentences))), self(self.encode(sentences))
+
+    def annotate(self, sentence: Sentence, structure: Any) -> Sentence:
+        """The sentence with its `outputs` read off one of its chart's structures."""
+        return Sentence(sentence.words, sentence.tags, structure.to_tree(sentence.words, self.symbols()))
 
     def span_marginals(self, sentences: Sequence[Sentence]) -> Float[Tensor, "batch start end"]:
         """The probability that each span is a constituent."""
         return self(self.encode(sentences)).span_marginals
 
     def symbols(self) -> Sequence[str]:
-        """The names of the chart's symbols, for the default `parse`."""
+        """The names of the chart's symbols, for the default `annotate`."""
         return _NumberedSymbols()
 
     def why_no_parse(self, sentence: Sentence) -> str | None:
