@@ -11,9 +11,11 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Argument, Option
 
 from pcfg_torch.cli.console import tell
+from pcfg_torch.errors import InputError
 
 if TYPE_CHECKING:
     from pcfg_torch.corpus import Sentence
+    from pcfg_torch.corpus.tokenizing import Tokenizer
     from pcfg_torch.models import Model
 
 MAX_SEED = 2**63 - 1
@@ -41,6 +43,8 @@ InputFormat = Annotated[
 OutputFormat = Annotated[str | None, Option(metavar="FORMAT", help=f"Write {_FORMATS}.")]
 SkipBad = Annotated[bool, Option("--skip-bad", help="Skip malformed sentences, and say how many.")]
 MaxDepth = Annotated[int, Option(min=1, metavar="N", help="Refuse brackets that nest deeper than this.")]
+Tokenize = Annotated[bool, Option("--tokenize", help="Divide raw text into words, a sentence a line.")]
+Characters = Annotated[bool, Option("--characters", help="Take each character of text for a word.")]
 Json = Annotated[bool, Option("--json", help="Print JSON.")]
 
 
@@ -50,14 +54,29 @@ def source(files: Sequence[str] | None) -> list[str]:
     return list(files or ["-"])
 
 
+def tokenizer(tokenize: bool, characters: bool, model: Model | None = None) -> Tokenizer | None:
+    """What the two flags ask for, or else what the model was trained with."""
+    if tokenize and characters:
+        raise InputError("give --tokenize or --characters, not both")
+    if tokenize or characters:
+        return "words" if tokenize else "characters"
+    return None if model is None else model.cleaning.tokenize
+
+
 def read_input(
-    files: Sequence[str] | None, format: str | None, encoding: str, skip_bad: bool, max_depth: int
+    files: Sequence[str] | None,
+    format: str | None,
+    encoding: str,
+    skip_bad: bool,
+    max_depth: int,
+    tokenize: Tokenizer | None = None,
 ) -> Iterator[Sentence]:
     """The input's sentences, blank lines included so that output lines up with it."""
-    from pcfg_torch.corpus import read
+    from pcfg_torch.corpus import Cleaning, read
 
     return read(
         source(files),
+        Cleaning(tokenize=tokenize),
         format=format,
         encoding=encoding,
         skip_bad=skip_bad,

@@ -11,6 +11,7 @@ from pydantic import BaseModel, ConfigDict, Field, field_validator, model_valida
 
 from pcfg_torch.corpus.escapes import plain_brackets
 from pcfg_torch.corpus.sentence import Sentence
+from pcfg_torch.corpus.tokenizing import Tokenizer, tokenize
 from pcfg_torch.corpus.tree import TOP, Tree
 
 Item = TypeVar("Item")
@@ -43,6 +44,8 @@ class Cleaning(BaseModel):
     min_length: int = Field(default=1, ge=1)
     max_length: int | None = Field(default=None, ge=1)
     """Lengths count the words that cleaning leaves."""
+    tokenize: Tokenizer | None = None
+    """How to divide plain text. Annotated sentences keep their words."""
 
     @field_validator("empty_words")
     @classmethod
@@ -97,7 +100,9 @@ def clean(sentence: Sentence, cleaning: Cleaning) -> Sentence:
 
 
 def clean_annotation(sentence: Sentence, cleaning: Cleaning) -> Sentence:
-    """Remove empty elements and function tags, and name an unlabelled top node ``TOP``."""
+    """Remove empty elements and function tags, name an unlabelled top node ``TOP``, and tokenize text."""
+    if cleaning.tokenize:
+        sentence = tokenize(sentence, cleaning.tokenize)
     if sentence.tree is None:
         if sentence.tags is None or set(sentence.tags).isdisjoint(cleaning.empty_labels):
             return sentence

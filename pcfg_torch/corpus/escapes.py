@@ -32,6 +32,17 @@ def unescape(token: str) -> str:
     return _ESCAPE.sub(_character, token) if "-U+" in token else token
 
 
+def split_words(line: str) -> list[str]:
+    """The words of a line of text, wherever it comes from."""
+    tokens = split_tokens(line)
+    return list(map(unescape, tokens)) if "-U+" in line else tokens
+
+
+def printable(text: str) -> str:
+    """Text that cannot steer a terminal: control characters are spelt as in JSON."""
+    return re.sub("[\0-\x1f\x7f-\x9f]", lambda match: f"\\u{ord(match[0]):04x}", text)
+
+
 def plain_brackets(word: str) -> str:
     """The one spelling under which words are compared and looked up: ``-LRB-`` is ``(``."""
     return re.sub("-LRB-|-RRB-", lambda match: _BRACKETS[match[0]], word) if "RB-" in word else word

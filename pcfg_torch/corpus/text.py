@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 
-from pcfg_torch.corpus.escapes import SPACE, escape, split_tokens, unescape
+from pcfg_torch.corpus.escapes import SPACE, escape, split_tokens, split_words, unescape
 from pcfg_torch.corpus.sentence import Sentence
 from pcfg_torch.errors import InputError
 
@@ -10,7 +10,7 @@ from pcfg_torch.errors import InputError
 def read_text(lines: Iterable[str], file: str) -> Iterator[Sentence]:
     """A sentence for each line; a blank line gives one with no words."""
     for number, line in enumerate(lines, 1):
-        yield Sentence(tuple(map(unescape, split_tokens(line))), file=file, line=number)
+        yield Sentence(split_words(line), file=file, line=number)
 
 
 def read_tagged(lines: Iterable[str], file: str) -> Iterator[Sentence | InputError]:
