@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, Self
 
 import pydantic
@@ -13,12 +14,11 @@ from jaxtyping import Float, Int
 from torch import Tensor
 from torch.nn.functional import pad
 
-from pcfg_torch.base_model import Annotation, Batch, Model, Stage
+from pcfg_torch.base_model import Annotation, Batch, Model, Settings, Stage
 from pcfg_torch.chart.chain import ChainChart, Labels
 from pcfg_torch.chart.inputs import require_memory
 from pcfg_torch.corpus import Sentence, Vocabulary, read
 from pcfg_torch.errors import InputError
-from pcfg_torch.models import base
 from pcfg_torch.models.lexical.unknown_words import RARE_COUNT, Terminals
 from pcfg_torch.optim.tables import Table
 
@@ -49,7 +49,7 @@ class BackoffTable(Table):
 class HMM(Model):
     """`dictionary[tag, terminal]` is 0 where the tag is ruled out, and elsewhere scales the pseudo-count."""
 
-    class Settings(base.Settings):
+    class Settings(Settings):
         order: int = pydantic.Field(default=2, ge=1, le=3)
         tagged_sentences: pydantic.NonNegativeInt | None = None
         dictionary: str | list[str] | None = None
@@ -156,14 +156,14 @@ class HMM(Model):
             paths.append(path if len(path) == len(sentence) else None)
         return paths
 
-    def parse(self, sentences: Sequence[Sentence], decoder: str | None = None) -> list[Sentence | None]:
-        batch = self.encode(sentences)
-        paths = getattr(self(batch), decoder or self.decoders[0])()
-        return [
-            path
-            and Sentence(each.words, self.vocabulary.decode(lists[i][place] for i, place in enumerate(path)))
-            for each, lists, path in zip(sentences, batch.candidates.tolist(), paths, strict=True)
-        ]
+    def annotate(self, sentence: Sentence, structure: Labels) -> Sentence:
+        words = self.terminals.encode(sentence.words)
+        tags = (self._tags_of[word][place] for word, place in zip(words, structure, strict=True))
+        return Sentence(sentence.words, self.vocabulary.decode(tags))
+
+    @cached_property
+    def _tags_of(self) -> list[list[int]]:
+        return self.tag_lists.tolist()
 
     def span_marginals(self, sentences: Sequence[Sentence]) -> Tensor:
         raise InputError("a tagger builds no trees, so it has no span marginals")

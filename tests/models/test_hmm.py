@@ -83,3 +83,21 @@ def test_too_many_tags_for_the_order_are_refused():
     names = [str(number) for number in range(200)]
     with pytest.raises(InputError, match=r"lower model\.order"):
         HMM.build(HMM.Settings(order=3), [Sentence(names, names)])
+
+
+def test_another_device_counts_and_tags_as_the_cpu_does():
+    model, other = counted(), HMM.build(HMM.Settings(), CORPUS).double().to("sim")
+    optimizer = optim.MLE(other.parameters())
+    other.loss(other.encode(CORPUS), "gold").sum().backward()
+    optimizer.step()
+    assert_close(other.score(CORPUS).cpu(), model.score(CORPUS))
+    for decoder in HMM.decoders:
+        assert other.parse(CORPUS, decoder) == model.parse(CORPUS, decoder)
+
+
+def test_the_n_best_are_distinct_taggings():
+    model, sentence = counted(), Sentence(["they", "can", "fish"])
+    (parses,) = model.nbest([sentence], 10)
+    assert {each.sentence.tags for each in parses} == set(product("P", "MN", "NV"))
+    assert parses[0].sentence == model.parse([sentence])[0]
+    assert sum(each.posterior for each in parses) == pytest.approx(1)

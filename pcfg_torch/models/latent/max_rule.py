@@ -21,7 +21,9 @@ def surviving(chart: BaseChart, row: int, threshold: float) -> Bool[Tensor, "n+1
     size = int(chart.lengths[row]) + 1
     allowed = torch.zeros(size, size, chart.labelled_marginals.shape[-1], dtype=torch.bool)
     start, end = torch.triu_indices(size, size, 1)
-    allowed[start, end] = (reduce(torch.add, chain_posteriors(chart, row, threshold / 4)) > threshold).cpu()
+    allowed[start, end] = (
+        reduce(torch.add, chain_posteriors(chart, (start * 0 + row, start, end), threshold / 4)) > threshold
+    ).cpu()
     return allowed
 
 

@@ -10,7 +10,7 @@ from jaxtyping import Float, Int
 from torch import Tensor
 
 from pcfg_torch.base_model import Batch, Model
-from pcfg_torch.chart import BaseChart, Chart
+from pcfg_torch.chart import BaseChart, Chart, SpanTree
 from pcfg_torch.corpus import Sentence, Tree, batch_by_length
 from pcfg_torch.corpus.transforms import untransform
 from pcfg_torch.grammars.export import rooted_grammar, rules_of
@@ -71,6 +71,8 @@ class TreebankParser(Model):
 
     def score(self, sentences: Sequence[Sentence]) -> Float[Tensor, " batch"]:
         """The log-probability of the words, and of any given tags. An unseen word stands for its class."""
+        if not sentences:
+            return super().score(sentences)
         parts = [(rows, chart.log_partition) for rows, chart in self.charts(sentences)]
         order = torch.tensor([row for rows, _ in parts for row in rows]).argsort()
         scores = torch.cat([scores for _, scores in parts])[order]
@@ -80,19 +82,33 @@ class TreebankParser(Model):
         return scores.masked_fill(self.lexicon.rules_out(batch.tokens, batch.tags).any(1), -torch.inf)
 
     @torch.no_grad()
-    def parse(self, sentences: Sequence[Sentence], decoder: str | None = None) -> list[Sentence | None]:
+    def parse(
+        self, sentences: Sequence[Sentence], decoder: str | None = None, *, fallback: bool = True
+    ) -> list[Sentence | None]:
         """Trees in the treebank's own form. Tags, where a sentence has them, are kept."""
         sentences = [Sentence(sentence.words, sentence.tags) for sentence in sentences]
         trees = self.decode(sentences, decoder or self.decoders[0])
-        if self.fallback is not None:
+        if fallback and self.fallback is not None:
             failed = [row for row, tree in enumerate(trees) if tree is None]
             retried = self.fallback.decode([sentences[row] for row in failed], "viterbi")
             for row, tree in zip(failed, retried, strict=True):
                 trees[row] = tree
         return [
-            None if tree is None else _with_tree(each, tree)
+            None if tree is None else self.with_tree(each, tree)
             for each, tree in zip(sentences, trees, strict=True)
         ]
+
+    def annotate(self, sentence: Sentence, structure: SpanTree) -> Sentence:
+        return self.with_tree(sentence, untransform(structure.to_tree(sentence.words, self.symbols())))
+
+    def with_tree(self, sentence: Sentence, tree: Tree) -> Sentence:
+        """The parsed sentence. A given tag is put back even if the treebank never had it."""
+        if sentence.tags is not None and tuple(tree.tags()) != sentence.tags:
+            tags = iter(sentence.tags)
+            tree = tree.fold(
+                lambda node, below: Tree(next(tags) if node.is_preterminal else node.label, below)
+            )
+        return Sentence(sentence.words, tree.tags(), tree)
 
     def decode(self, sentences: Sequence[Sentence], decoder: str) -> list[Tree | None]:
         if decoder not in self.decoders:
@@ -137,10 +153,3 @@ class TreebankParser(Model):
     ) -> list[Tree]:
         drawn = super().sample(count, max_length, generator)  # under the export's start symbol
         return [untransform(cast(Tree, tree.children[0])) for tree in drawn]
-
-
-def _with_tree(sentence: Sentence, tree: Tree) -> Sentence:
-    if sentence.tags is not None and tuple(tree.tags()) != sentence.tags:  # a tag that the treebank never had
-        tags = iter(sentence.tags)
-        tree = tree.fold(lambda node, below: Tree(next(tags) if node.is_preterminal else node.label, below))
-    return Sentence(sentence.words, tree.tags(), tree)

@@ -2,41 +2,51 @@
 
 from collections.abc import Iterator, Sequence
 from math import inf
-from typing import cast
 
 import torch
 from jaxtyping import Float
 from torch import Tensor
 
 from pcfg_torch.chart import BaseChart, Chart, SpanChart, SpanTree
+from pcfg_torch.chart.inputs import span_mask
 from pcfg_torch.corpus import Tree
 from pcfg_torch.corpus.symbols import labels_of
 from pcfg_torch.rules import SparseRules
+from pcfg_torch.semirings import MAX
 
 _DEEPEST_CHAIN = 12
+_Chains = dict[tuple[int, int], list[tuple[float, str]]]  # for each span, its labels and how deep they lie
 
 
-def chain_posteriors(chart: BaseChart, row: int, negligible: float) -> Iterator[Float[Tensor, "spans S"]]:
-    """For depth 0, 1, ..., the probability that a span has a symbol at that depth of its unary chain.
+def real_spans(chart: BaseChart) -> tuple[Tensor, ...]:
+    """The sentence, start and end of every span of the batch."""
+    marginals = chart.labelled_marginals
+    return span_mask(chart.lengths, marginals.shape[1] - 1, marginals.device).nonzero(as_tuple=True)
 
-    The spans are those of `torch.triu_indices(length + 1, length + 1, 1)`. The chart gives the top symbols;
-    each passes to a child the share of its inside value that the unary rule makes up.
+
+def chain_posteriors(
+    chart: BaseChart, spans: tuple[Tensor, ...], negligible: float
+) -> Iterator[Float[Tensor, "spans S"]]:
+    """For depth 0, 1, ..., the probability that each of `spans` has a symbol at that depth of its unary chain.
+
+    The chart gives the top symbols; each passes to a child the share of its inside value that the unary rule
+    makes up. A sentence goes no deeper once all that it passes is negligible.
     """
-    size = int(chart.lengths[row]) + 1
-    start, end = torch.triu_indices(size, size, 1)
-    mass = chart.labelled_marginals[row, start, end]
+    mass = chart.labelled_marginals[spans]
     yield mass
     if not (isinstance(chart, Chart) and isinstance(rules := chart.rules, SparseRules) and len(rules.unary)):
         return
-    parent, child = rules.unary_index.T
-    inside = chart.inside[row, start, end]
-    shares = (rules.unary + inside[:, child] - inside[:, parent]).exp_().nan_to_num_(0.0, 0.0)
+    # Spans on the last axis, so that rules pick whole rows.
+    (parent, child), rows = rules.unary_index.T, spans[0]
+    mass, inside = mass.T.contiguous(), chart.inside[spans].T.contiguous()
+    shares = (rules.unary[:, None] + inside[child] - inside[parent]).exp_().nan_to_num_(0.0, 0.0)
     for _ in range(_DEEPEST_CHAIN):
-        passed = mass[:, parent] * shares
-        if passed.max() < negligible:
+        passed = mass[parent].mul_(shares)
+        deeper = MAX.scatter(passed.amax(0), rows, len(chart.lengths)) >= negligible
+        if not deeper.any():
             return
-        mass = torch.zeros_like(mass).index_add_(1, child, passed)
-        yield mass
+        mass = torch.zeros_like(mass).index_add_(0, child, passed).mul_(deeper[rows])
+        yield mass.T
 
 
 class LabelledMBR:
@@ -67,37 +77,46 @@ class LabelledMBR:
 
     def decode(self, chart: BaseChart, sentences: Sequence[Sequence[str]]) -> list[Tree | None]:
         """One tree for each sentence's words; None where there is no parse."""
-        return [self._decode(chart, row, words) for row, words in enumerate(sentences)]
-
-    def _decode(self, chart: BaseChart, row: int, words: Sequence[str]) -> Tree | None:
-        size = len(words) + 1
-        start, end = torch.triu_indices(size, size, 1)
-        counts, depths = torch.zeros(2, len(start), len(self.labels))
-        root = torch.zeros(len(self.labels))
-        for depth, mass in enumerate(chain_posteriors(chart, row, negligible=1e-3)):
-            by_symbol = mass.to(counts)
-            by_label = by_symbol @ self.counts
+        rows, start, end = spans = real_spans(chart)
+        tables = (table.to(chart.labelled_marginals) for table in (self.counts, self.depths, self.tops))
+        label_counts, label_depths, label_tops = tables
+        (whole,) = (end - start == chart.lengths.to(rows.device)[rows]).nonzero(as_tuple=True)
+        counts, depths = label_counts.new_zeros(2, len(rows), len(self.labels))
+        for depth, mass in enumerate(chain_posteriors(chart, spans, negligible=1e-3)):
+            by_label = mass @ label_counts
             counts += by_label
-            depths += depth * by_label + by_symbol @ self.depths
-            if depth == 0:  # the whole sentence is the last span that starts at 0
-                root = by_symbol[size - 2] @ self.tops
-        if not root.any():
-            return None
-        tags = counts[end == start + 1].masked_fill(~self.is_tag, -inf).argmax(1).tolist()
-        gains = (counts.clamp(max=1) - self.threshold).clamp(min=0).masked_fill(self.is_tag, 0)
-        top = int(root.argmax())
-        gains[size - 2, top] = 0  # the root is added last, however unsure its label
-        chains: dict[tuple[int, int], list[tuple[float, str]]] = {}
-        for span, column in gains.nonzero().tolist():
-            link = float(depths[span, column] / counts[span, column]), self.labels[column]
-            chains.setdefault((int(start[span]), int(end[span])), []).append(link)
-        scores = torch.zeros(1, size, size)
-        scores[0, start, end] = gains.sum(1)
-        built: list[list[Tree]] = []
-        for node in reversed(list(cast(SpanTree, SpanChart(scores).viterbi()[0]).nodes())):
-            trees = [tree for _ in node.children for tree in built.pop()]
-            trees = trees or [Tree(self.labels[tags[node.start]], words[node.start])]
-            for _, label in sorted(chains.get((node.start, node.end), ()), reverse=True):
-                trees = [Tree(label, trees)]
-            built.append(trees)
-        return built[0][0] if self.is_tag[top] else Tree(self.labels[top], built[0])
+            depths += depth * by_label + mass @ label_depths
+            if depth == 0:
+                chance, top = (mass[whole] @ label_tops).max(1)
+        is_tag = self.is_tag.to(rows.device)
+        tags = iter(counts[end == start + 1].masked_fill(~is_tag, -inf).argmax(1).tolist())
+        gains = (counts.clamp(max=1) - self.threshold).clamp(min=0).masked_fill(is_tag, 0)
+        gains[whole, top] = 0  # the root is added last, however unsure its label
+        span, column = gains.nonzero(as_tuple=True)
+        order = (depths[span, column] / counts[span, column]).tolist()
+        brackets = torch.stack([rows[span], start[span], end[span], column], 1).tolist()
+        chains: list[_Chains] = [{} for _ in sentences]
+        for (row, first, last, label), place in zip(brackets, order, strict=True):
+            chains[row].setdefault((first, last), []).append((place, self.labels[label]))
+        scores = gains.new_zeros(chart.labelled_marginals.shape[:3]).index_put_(spans, gains.sum(1))
+        best = SpanChart(scores, chart.lengths, backend=chart.backend).viterbi()
+        trees: list[Tree | None] = []
+        for row, root in enumerate(top.masked_fill(chance == 0, -1).tolist()):
+            leaves = [Tree(self.labels[next(tags)], word) for word in sentences[row]]
+            if root < 0 or (binary := best[row]) is None:
+                trees.append(None)
+                continue
+            below = _labelled(binary, leaves, chains[row])
+            trees.append(below[0] if self.is_tag[root] else Tree(self.labels[root], below))
+        return trees
+
+
+def _labelled(binary: SpanTree, leaves: Sequence[Tree], chains: _Chains) -> list[Tree]:
+    """The trees that are left when each span of a binary tree becomes its chain of labels, which may be empty."""
+    built: list[list[Tree]] = []
+    for node in reversed(list(binary.nodes())):
+        trees = [tree for _ in node.children for tree in built.pop()] or [leaves[node.start]]
+        for _, label in sorted(chains.get((node.start, node.end), ()), reverse=True):
+            trees = [Tree(label, trees)]
+        built.append(trees)
+    return built[0]

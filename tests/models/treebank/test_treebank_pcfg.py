@@ -10,7 +10,7 @@ from pcfg_torch.errors import InputError
 from pcfg_torch.grammars.formats.text import format_grammar, parse_grammar
 from pcfg_torch.models.grammar_model import GrammarModel
 from pcfg_torch.models.treebank import TreebankPCFG, TreebankSettings
-from pcfg_torch.models.treebank.posteriors import chain_posteriors
+from pcfg_torch.models.treebank.posteriors import chain_posteriors, real_spans
 from pcfg_torch.training import evaluate, fit, load, parse, save, score, train
 
 REFINED = {
@@ -93,7 +93,9 @@ def test_chain_posteriors_and_mbr_agree_with_enumeration(model):
         for bracket in untransform(tree.to_tree(sentence.words, model.symbols())).spans():
             brackets[bracket] += probability
     start, end = torch.triu_indices(size, size, 1)
-    torch.testing.assert_close(sum(chain_posteriors(chart, 0, 1e-9)), expected[start, end], atol=1e-4, rtol=0)
+    torch.testing.assert_close(
+        sum(chain_posteriors(chart, real_spans(chart), 1e-9)), expected[start, end], atol=1e-4, rtol=0
+    )
     chosen = set(model.parse([sentence], "mbr")[0].tree.spans())
     assert {b for b, p in brackets.items() if p > 0.6} <= chosen
     assert chosen <= {b for b, p in brackets.items() if p > model.settings.mbr_threshold}
@@ -156,3 +158,26 @@ def test_a_sentence_with_no_tree_is_named(treebank):
 def test_the_plain_grammar_parses_the_penn_sample(data_dir):
     overrides = ["output=null", "data.dev=null", "data.cleaning.max_length=20"]
     assert train("mle", overrides).metrics["test"]["f1"] > 70
+
+
+@pytest.mark.parametrize("decoder", TreebankPCFG.decoders)
+def test_another_device_and_a_batch_give_the_same_trees(treebank, decoder):
+    model = trained(treebank[:60], fallback=True)
+    other = TreebankPCFG.build(model.settings, treebank[:60]).to("sim")
+    fit(other, treebank[:60])
+    sentences = [Sentence(["the"]), AMBIGUOUS, Sentence(["met", "zorks"], ["VBD", "PRP"])]
+    expected = [model.parse([sentence], decoder)[0] for sentence in sentences]
+    assert expected[0] is None and None not in expected[1:]
+    assert other.parse(sentences, decoder) == expected
+    torch.testing.assert_close(other.score(sentences).cpu(), model.score(sentences))
+    assert [rule.weight for rule in other.export().rules] == pytest.approx(
+        [rule.weight for rule in model.export().rules]
+    )
+
+
+def test_the_n_best_start_with_the_parse_and_share_all_the_probability(model):
+    sentence = Sentence(AMBIGUOUS.words, ["PRP", "VBD", "DT", "NN", "IN", "DT", "NN"])
+    (parses,) = model.nbest([sentence], 200)
+    assert parses[0].sentence == model.parse([sentence])[0]
+    assert len({parse.sentence.tree for parse in parses}) == len(parses) > 1
+    assert sum(parse.posterior for parse in parses) == pytest.approx(1, abs=1e-4)
