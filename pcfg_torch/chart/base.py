@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Sequence
-from copy import copy
+from copy import deepcopy
 from functools import partial
 from itertools import islice
 from math import inf
@@ -12,39 +12,53 @@ import numpy as np
 import torch
 from jaxtyping import Bool, Float
 from torch import Tensor
-from torch.utils.checkpoint import checkpoint
 
-from pcfg_torch.chart import forest
+from pcfg_torch.chart import forest, inputs, operator, reference
+from pcfg_torch.chart.derivatives import Asker
+from pcfg_torch.chart.execution import Evaluation
 from pcfg_torch.chart.forest import Forest, Structure
-from pcfg_torch.chart.inputs import in_one_precision
-from pcfg_torch.chart.query import lazy, query, wants_gradients
+from pcfg_torch.chart.inputs import Shapes
+from pcfg_torch.chart.query import lazy, query
+from pcfg_torch.chart.reference import Question
 from pcfg_torch.kernels import dispatch
-from pcfg_torch.kernels.adjoint import TunedPass, Weights, attach
 from pcfg_torch.kernels.backend import Backend
+from pcfg_torch.kernels.passes import Pass, Weights
 from pcfg_torch.semirings import LOG, MAX, Semiring
 
-Shapes = dict[str, tuple[int, ...]]
+_FAINTEST_MARGINAL = 1e-280  # the gradient of a log is its reciprocal, which must leave room for sums
 
 
 class BaseChart(ABC, Generic[Structure]):
     """A batch of distributions in which a structure's score is the sum of the log-weights that it uses.
 
     A subclass supplies its recurrence (`_fill`), the same read from the top (`_forest`) and the score of given
-    structures (`_score`). These take their weights from their arguments, never from `self`: marginals are
-    gradients with respect to zeros added to the weights, and the guard reruns some sentences alone.
+    structures (`_score`). These take their weights and lengths from their arguments, never from `self`:
+    marginals are gradients with respect to optional weights, and some sentences may be rerun alone.
 
     Args:
         weights: log-weights by name, with padding already masked.
         lengths: from `checked_lengths`.
         shared: the names of the weights with no batch axis.
-        backend: "auto", "reference", or a tuned path that the structure knows.
+        backend: any name; the chart takes the nearest path that it has.
     """
 
     def __init__(self, weights: Weights, lengths: Tensor, shared: Collection[str], backend: str) -> None:
-        self.weights = in_one_precision(weights)
-        backend = dispatch.resolve(backend)
-        self.lengths, self.backend, self._backend = lengths, backend, Backend.parse(backend)
-        self._shared = {name: weights[name].dim() for name in shared}
+        self.weights, self.lengths = inputs.in_one_precision(weights), lengths
+        self.backend = dispatch.resolve(backend)
+        self._backend = Backend.parse(self.backend)
+        self._shared = tuple((name, weights[name].dim()) for name in shared)
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> Self:
+        """Weights inside a graph are copied with `clone`, so gradients still reach what they came from."""
+        for weight in (
+            *self.weights.values(),
+            *getattr(getattr(self, "rules", None), "weights", {}).values(),
+        ):
+            if not weight.is_leaf:
+                memo.setdefault(id(weight), weight.clone())
+        chart = self._with_weights(self.weights)
+        vars(chart).update(deepcopy(vars(chart), memo))
+        return chart
 
     # What a structure supplies
 
@@ -64,7 +78,7 @@ class BaseChart(ABC, Generic[Structure]):
     def _parts(self, labelled: bool) -> Shapes:
         """The one weight, present or optional, whose gradient is the (labelled) marginals, with its shape."""
 
-    def _tuned(self, weights: Weights, lengths: Tensor) -> TunedPass | None:
+    def _tuned(self, weights: Weights, lengths: Tensor) -> Pass | None:
         """A faster inside pass over these detached weights, if there is one."""
         return None
 
@@ -72,17 +86,41 @@ class BaseChart(ABC, Generic[Structure]):
         """A chart of the same distribution with one derivation a structure, as maxima and entropies need."""
         return self
 
+    def _for_rows(self, rows: Tensor) -> Self:
+        """The chart of these sentences alone, if sentences differ by more than their weights and lengths."""
+        return self
+
+    def _best(self) -> list[Structure | None]:
+        """`viterbi`, once the weights are checked. This and the next two may be replaced by faster walks."""
+        return self._walk(MAX, forest.best)
+
+    def _ranked(self, k: int) -> list[list[Structure]]:
+        return [structures or [] for structures in self._walk(MAX, partial(forest.ranked, k=k))]
+
+    def _drawn(self, k: int, seed: int) -> list[list[Structure]]:
+        random = np.random.default_rng(seed)
+        found = self._walk(LOG, lambda sentence: list(islice(forest.samples(sentence, random), k)))
+        return [structures or [] for structures in found]
+
     # Sums
 
     @lazy
     def log_partition(self) -> Float[Tensor, " batch"]:
         """The log of the total weight of each sentence's structures; -inf where there is none."""
-        return self._log_partition(self.weights, self.lengths)
+        return self._rounded(self._log_partition64)
 
     @lazy
+    def _log_partition64(self) -> Float[Tensor, " batch"]:
+        """Unrounded, for differences that cancel."""
+        return self._value("log_partition", {})
+
+    @lazy
+    @query
     def recomputed(self) -> Bool[Tensor, " batch"]:
         """The sentences that the tuned path's guard sends to a slower, exact path."""
-        tuned = self._run_tuned(self.weights, self.lengths)
+        with torch.no_grad():
+            weights = {name: weight.detach() for name, weight in self.weights.items()}
+            tuned = Evaluation(self, weights, self.lengths, {}).inside_pass()
         return torch.zeros_like(self.lengths, dtype=torch.bool) if tuned is None else tuned.inexact.cpu()
 
     @query
@@ -91,7 +129,7 @@ class BaseChart(ABC, Generic[Structure]):
         chart = self if semiring is LOG else self._additive("total")
         return chart._fill(semiring, chart.weights, self.lengths)[0]
 
-    # Expectations: all are gradients of the log partition, and are differentiable in turn
+    # Expectations: all are derivatives of the log partition, and are differentiable in turn
 
     @lazy
     def span_marginals(self) -> Float[Tensor, "batch start end"]:
@@ -99,11 +137,17 @@ class BaseChart(ABC, Generic[Structure]):
         return next(iter(self._expectations(self._parts(labelled=False)).values()))
 
     @lazy
+    def log_span_marginals(self) -> Float[Tensor, "batch start end"]:
+        """`span_marginals` in logs, found in float64: -inf where zero, with finite gradients."""
+        marginals = self._in_float64().span_marginals
+        zero = marginals < _FAINTEST_MARGINAL
+        return self._rounded(marginals.masked_fill(zero, 1).log().masked_fill(zero, -inf))
+
+    @lazy
     def labelled_marginals(self) -> Float[Tensor, "batch start end label"]:
         """The probability that [start, end) is a constituent with this label (the top one of a unary chain)."""
         return next(iter(self._expectations(self._parts(labelled=True)).values()))
 
-    @query
     def expected_counts(self, per_sentence: bool = False) -> Weights:
         """How often each weight is used, by name and in its shape.
 
@@ -114,27 +158,23 @@ class BaseChart(ABC, Generic[Structure]):
     @lazy
     def entropy(self) -> Float[Tensor, " batch"]:
         """In nats; 0 for a sentence with no parse."""
-        chart = self._additive("entropy")
-        return chart.cross_entropy(chart)
+        entropy = self._additive("entropy")._value("bound", {})
+        return self._rounded(_at_least_zero(entropy.masked_fill(entropy == -inf, 0)))
 
-    @query
     def cross_entropy(self, other: Self) -> Float[Tensor, " batch"]:
         """-E[log other(structure)] under this chart; inf where `other` rules out something that this allows."""
-        own, theirs = self._additive("cross_entropy"), other._additive("cross_entropy")
-        own._require_comparable(theirs)
-        expected = own._zeros(len(self.lengths))
-        for name, counts in own._expectations(theirs._shapes(per_sentence=True)).items():
-            weight = theirs.weights[name]
-            impossible = weight == -inf
-            terms = (counts * weight.masked_fill(impossible, 0)).masked_fill(impossible & (counts > 0), -inf)
-            expected = expected + terms.reshape(len(expected), -1).sum(1)
-        surprise = (theirs.log_partition - expected).masked_fill(theirs.log_partition == -inf, inf)
-        return surprise.masked_fill(own.log_partition == -inf, 0)
+        return self._divergence(other, "cross_entropy", "expected")
 
-    @query
     def kl(self, other: Self) -> Float[Tensor, " batch"]:
         """KL(self ‖ other), in nats."""
-        return self.cross_entropy(other) - self.entropy
+        return self._divergence(other, "kl", "bound")
+
+    def _divergence(self, other: Self, question: str, form: str) -> Tensor:
+        own, theirs = self._additive(question), other._additive(question)
+        own._require_comparable(theirs)
+        found = theirs._log_partition64 - own._value(form, theirs._compact())
+        found = _at_least_zero(found.masked_fill(theirs._log_partition64 == -inf, inf))
+        return self._rounded(found.masked_fill(own._log_partition64 == -inf, 0))
 
     # Given structures
 
@@ -151,15 +191,20 @@ class BaseChart(ABC, Generic[Structure]):
     @query
     def log_prob(self, structures: Sequence[Structure | None]) -> Float[Tensor, " batch"]:
         """The log-probability of one structure a sentence."""
-        scores = self.score(structures)
-        return (scores - self.log_partition).masked_fill(scores == -inf, -inf)
+        scores = self._in_float64().score(structures)
+        # An inference tensor does not tell whether it has changed since log Z was kept.
+        stale = any(weight.is_inference() for weight in self.weights.values())
+        total = self._value("log_partition", {}) if stale else self._log_partition64
+        return self._rounded(-_at_least_zero((total - scores).masked_fill(scores == -inf, inf)))
 
     # Finding structures
 
     @query
     def viterbi(self) -> list[Structure | None]:
         """Each sentence's best structure; None where there is no parse."""
-        return self._additive("viterbi")._walk(MAX, forest.best)
+        inputs.require_numbers(self.weights)
+        with torch.no_grad():
+            return self._additive("viterbi")._best()
 
     @lazy
     def max_score(self) -> Float[Tensor, " batch"]:
@@ -169,18 +214,19 @@ class BaseChart(ABC, Generic[Structure]):
     @query
     def topk(self, k: int) -> list[list[Structure]]:
         """Each sentence's k best structures, best first; fewer when fewer exist."""
-        _require_positive(k)
-        found = self._additive("topk")._walk(MAX, partial(forest.ranked, k=k))
-        return [structures or [] for structures in found]
+        inputs.require_positive(k)
+        inputs.require_numbers(self.weights)
+        with torch.no_grad():
+            return self._additive("topk")._ranked(k)
 
     @query
     def sample(self, k: int = 1, generator: torch.Generator | None = None) -> list[list[Structure]]:
         """k independent exact samples for each sentence; none where there is no parse."""
-        _require_positive(k)
+        inputs.require_positive(k)
+        inputs.require_numbers(self.weights)
         device = "cpu" if generator is None else generator.device
-        random = np.random.default_rng(int(torch.randint(2**62, (), generator=generator, device=device)))
-        found = self._walk(LOG, lambda sentence: list(islice(forest.samples(sentence, random), k)))
-        return [structures or [] for structures in found]
+        with torch.no_grad():
+            return self._drawn(k, int(torch.randint(2**62, (), generator=generator, device=device)))
 
     @query
     def straight_through_sample(
@@ -189,108 +235,80 @@ class BaseChart(ABC, Generic[Structure]):
         """One sample a sentence as zeros and ones, with the shape and the gradient of the (labelled) marginals."""
         drawn = [structures[0] if structures else None for structures in self.sample(1, generator)]
         parsed = [row for row, structure in enumerate(drawn) if structure is not None]
-        with torch.no_grad():
-            (hard,) = self._gradients(
-                lambda weights: self._score(weights, drawn)[parsed], self._parts(labelled)
-            ).values()
+        ((name, shape),) = self._parts(labelled).items()
+        weights = {key: weight.detach() for key, weight in self._widened({name: shape}).items()}
+        (hard,) = reference.pull_back(
+            lambda probe: [self._score(weights | {name: probe}, drawn)[parsed].sum()],
+            [weights[name]],
+            [self._zeros() + 1],
+        )
         soft = self.labelled_marginals if labelled else self.span_marginals
         return hard + (soft - soft.detach())
 
-    # Machinery
+    # What the queries rest on
 
-    def _blank(self) -> Self:
-        """A copy with no cached answers, which is what an autograd graph may hold on to."""
-        chart = copy(self)
-        vars(chart).pop("_answers", None)
+    def _with_weights(self, weights: Weights) -> Self:
+        """A copy with these weights and no kept answers, which is what an autograd graph may hold on to."""
+        chart = object.__new__(type(self))
+        for name, value in self.__dict__.items():
+            if name != "_answers":
+                setattr(chart, name, value)
+        chart.weights = weights
         return chart
+
+    def _in_float64(self) -> Self:
+        return self._with_weights({name: w.double() for name, w in self._compact().items()})
 
     def _zeros(self, *shape: int) -> Tensor:
         return next(iter(self.weights.values())).new_zeros(shape)
 
+    def _rounded(self, values: Tensor) -> Tensor:
+        return values.to(next(iter(self.weights.values())).dtype)
+
+    def _is_shared(self, name: str, weight: Tensor) -> bool:
+        return (name, weight.dim()) in self._shared
+
+    def _compact(self) -> Weights:
+        """The weights, less any batch axis that only repeats one value."""
+        return self.weights
+
     def _shapes(self, per_sentence: bool) -> Shapes:
         batch = (len(self.lengths),) if per_sentence else ()
         return {
-            name: (*(batch if name in self._shared else ()), *w.shape) for name, w in self.weights.items()
+            name: (*(batch if self._is_shared(name, w) else ()), *w.shape) for name, w in self.weights.items()
         }
 
+    def _widened(self, shapes: Shapes) -> Weights:
+        """The weights, with the named ones in these shapes; optional ones that are missing are zeros."""
+        named = {name: self.weights.get(name, self._zeros()).expand(shape) for name, shape in shapes.items()}
+        return {**self._compact(), **named}
+
     def _require_comparable(self, other: Self) -> None:
-        own, theirs = self._shapes(per_sentence=True), other._shapes(per_sentence=True)
-        parts = {name for labelled in (False, True) for name in self._parts(labelled)}
-        optional = parts - (own.keys() & theirs.keys())
-        own, theirs = ({k: v for k, v in shapes.items() if k not in optional} for shapes in (own, theirs))
-        if type(self) is not type(other) or own != theirs or not torch.equal(self.lengths, other.lengths):
-            raise ValueError(
-                f"the two charts must be of one kind, with equal lengths and shapes; got lengths "
-                f"{self.lengths.tolist()} with {own}, and {other.lengths.tolist()} with {theirs}"
-            )
+        inputs.require_comparable(self, other)
+
+    def _ask(self, question: Question, tensors: Sequence[Tensor]) -> Sequence[Tensor]:
+        if torch.compiler.is_compiling():
+            return operator.ask(self, question, tensors)
+        return Asker(self._with_weights({}), self.lengths)(question, tensors)[1]
+
+    def _value(self, form: Any, tangents: Weights) -> Tensor:
+        """[B] in float64; `Question` explains the forms."""
+        own = self._compact()
+        shapes = {
+            name: tuple(torch.broadcast_shapes(t.shape, own.get(name, t).shape))
+            for name, t in tangents.items()
+        }
+        weights = self._widened(
+            {name: s for name, s in shapes.items() if name not in own or own[name].shape != s}
+        )
+        steps = [self._rounded(tangent).expand(shapes[name]) for name, tangent in tangents.items()]
+        return self._ask(Question(tuple(weights), tuple(tangents), (), form), [*weights.values(), *steps])[0]
 
     def _expectations(self, shapes: Shapes) -> Weights:
-        return self._gradients(lambda weights: self._log_partition(weights, self.lengths), shapes)
-
-    def _gradients(self, function: Callable[[Weights], Tensor], shapes: Shapes) -> Weights:
-        """Differentiate with respect to zeros added to the weights, which leaves the caller's tensors alone."""
-        differentiable = wants_gradients(self.weights)
-        with torch.inference_mode(False), torch.enable_grad():
-            weights = {name: w.clone() if w.is_inference() else w for name, w in self.weights.items()}
-            if not differentiable:
-                weights = {name: weight.detach() for name, weight in weights.items()}
-            probes = {name: self._zeros().requires_grad_().expand(shape) for name, shape in shapes.items()}
-            for name, probe in probes.items():
-                weights[name] = probe + weights[name] if name in weights else probe
-            found = torch.autograd.grad(
-                function(weights).sum(),
-                list(probes.values()),
-                create_graph=differentiable,
-                materialize_grads=True,
-            )
-        return dict(zip(probes, found, strict=True))
-
-    def _reference(self, weights: Weights, lengths: Tensor) -> Tensor:
-        return self._fill(LOG, weights, lengths)[0]
-
-    def _run_tuned(self, weights: Weights, lengths: Tensor) -> TunedPass | None:
-        if self.backend == "reference":
-            return None
-        with torch.no_grad():
-            return self._tuned({name: weight.detach() for name, weight in weights.items()}, lengths)
-
-    def _log_partition(self, weights: Weights, lengths: Tensor) -> Tensor:
-        try:
-            return self._guarded(weights, lengths)
-        except torch.OutOfMemoryError:
-            if len(lengths) == 1:
-                raise
-        # Outside the handler, whose traceback holds the failed attempt's memory.
-        halves = [
-            self._select(weights, lengths, rows) for rows in torch.arange(len(lengths), device="cpu").chunk(2)
-        ]
-        return torch.cat(
-            [checkpoint(self._blank()._log_partition, *half, use_reentrant=False) for half in halves]
-        )
-
-    def _guarded(self, weights: Weights, lengths: Tensor) -> Tensor:
-        """The tuned pass; what its guard rejects is redone in float64, and failing that on the reference."""
-        tuned = self._run_tuned(weights, lengths)
-        if tuned is None:
-            return self._reference(weights, lengths)
-        blank = self._blank()
-        rerun = partial(blank._run_tuned, lengths=lengths)
-        reference = partial(blank._reference, lengths=lengths)
-        values = attach(tuned, weights, rerun, reference)
-        (rows,) = tuned.inexact.nonzero(as_tuple=True)
-        if not len(rows):
-            return values
-        weights, lengths = self._select(weights, lengths, rows.cpu())
-        redo = self._reference if values.dtype == torch.float64 else self._guarded
-        exact = redo({name: weight.double() for name, weight in weights.items()}, lengths)
-        return values.index_put((rows,), exact.to(values.dtype))
-
-    def _is_shared(self, name: str, weight: Tensor) -> bool:
-        return weight.dim() == self._shared.get(name)
-
-    def _select(self, weights: Weights, lengths: Tensor, rows: Tensor) -> tuple[Weights, Tensor]:
-        chosen = {name: w if self._is_shared(name, w) else w[rows] for name, w in weights.items()}
-        return chosen, lengths[rows]
+        """The expected counts of the named weights, in these shapes."""
+        weights, seed = self._widened(shapes), self._zeros(len(self.lengths)) + 1
+        found = self._ask(Question(tuple(weights), (), tuple(shapes)), [*weights.values(), seed])
+        return dict(zip(shapes, found, strict=True))
 
     def _walk(self, semiring: Semiring, visit: Callable[[Forest[Structure]], Any]) -> list[Any]:
         with torch.no_grad():
@@ -299,6 +317,6 @@ class BaseChart(ABC, Generic[Structure]):
             return [visit(self._forest(tables, row)) if ok else None for row, ok in enumerate(parsed)]
 
 
-def _require_positive(k: int) -> None:
-    if k < 1:
-        raise ValueError(f"k must be at least 1, got {k}")
+def _at_least_zero(values: Tensor) -> Tensor:
+    """Removes the last rounding from a difference that was taken in float64. The gradient is untouched."""
+    return values - values.detach().clamp(max=0)

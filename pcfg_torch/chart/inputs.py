@@ -4,6 +4,7 @@ import os
 from collections.abc import Iterable, Sequence
 from functools import reduce
 from math import inf
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -12,6 +13,7 @@ from pcfg_torch.errors import InputError
 from pcfg_torch.kernels.passes import Weights
 
 Lengths = Tensor | Sequence[int] | None
+Shapes = dict[str, tuple[int, ...]]
 Brackets = Sequence[Iterable[tuple[int, int]]] | None
 
 DEFAULT_MAX_CHART_GB = 16.0
@@ -26,8 +28,11 @@ def checked_lengths(lengths: Lengths, batch: int, longest: int) -> Tensor:
     if batch < 1 or longest < 1:
         raise ValueError(f"a chart needs at least one sentence and one word, got {batch} of length {longest}")
     found = torch.as_tensor([longest] * batch if lengths is None else lengths, device="cpu")
-    if found.shape != (batch,) or found.is_floating_point():
+    if found.shape != (batch,) or found.is_floating_point() or found.dtype == torch.bool:
         raise ValueError(f"lengths must be {batch} integers, got {found.dtype} of shape {list(found.shape)}")
+    if torch.compiler.is_compiling():  # the values are known only when the program runs
+        torch._assert_async(((found >= 1) & (found <= longest)).all(), "a length is outside the padded batch")
+        return found.long()
     values = found.tolist()
     for row, length in enumerate(values):
         if not 1 <= length <= longest:
@@ -38,11 +43,46 @@ def checked_lengths(lengths: Lengths, batch: int, longest: int) -> Tensor:
 
 def in_one_precision(weights: Weights) -> Weights:
     """The weights in their widest type, and at least float32."""
-    devices = {name: str(weight.device) for name, weight in weights.items()}
-    if len(set(devices.values())) > 1:
-        raise ValueError(f"all weights must be on one device, got {devices}")
+    devices = {name: weight.device for name, weight in weights.items()}
+    first = next(iter(devices.values()))
+    if any(device != first for device in devices.values()):
+        raise ValueError(
+            f"all weights must be on one device, got { {name: str(d) for name, d in devices.items()} }"
+        )
+    if first.type == "mps":
+        raise InputError("charts need float64, which the device mps lacks; use cpu or cuda")
     dtype = reduce(torch.promote_types, (weight.dtype for weight in weights.values()), torch.float32)
     return {name: weight.to(dtype) for name, weight in weights.items()}
+
+
+def require_numbers(weights: Weights) -> None:
+    """A walk cannot answer NaN, so it refuses weights that are NaN or +inf."""
+    peaks = {name: weight.detach().amax() for name, weight in weights.items() if weight.numel()}
+    for name, peak in zip(peaks, torch.stack(list(peaks.values())).tolist(), strict=True):
+        if not peak < inf:
+            raise InputError(
+                f"the log-weights {name!r} hold {peak}, so no structure can be chosen; they may be -inf, but "
+                "not NaN or +inf. If a model made them, its training has diverged"
+            )
+
+
+def require_positive(k: int) -> None:
+    if k < 1:
+        raise ValueError(f"k must be at least 1, got {k}")
+
+
+def require_comparable(chart: Any, other: Any) -> None:
+    """Two charts must weigh the same parts, though either may lack the optional scores."""
+    own, theirs = chart._shapes(per_sentence=True), other._shapes(per_sentence=True)
+    optional = [name for labelled in (False, True) for name in chart._parts(labelled)]
+    unmatched = [name for name in optional if name not in own or name not in theirs]
+    own, theirs = ({k: v for k, v in shapes.items() if k not in unmatched} for shapes in (own, theirs))
+    same_lengths = torch.compiler.is_compiling() or torch.equal(chart.lengths, other.lengths)
+    if type(chart) is not type(other) or own != theirs or not same_lengths:
+        raise ValueError(
+            f"the two charts must be of one kind, with equal lengths and shapes; got lengths "
+            f"{chart.lengths.tolist()} with {own}, and {other.lengths.tolist()} with {theirs}"
+        )
 
 
 def word_mask(lengths: Tensor, longest: int, device: torch.device) -> Tensor:
@@ -52,8 +92,8 @@ def word_mask(lengths: Tensor, longest: int, device: torch.device) -> Tensor:
 
 def span_mask(lengths: Tensor, longest: int, device: torch.device) -> Tensor:
     """[B, n + 1, n + 1], true at the spans [start, end) that lie in their sentence."""
-    posts = torch.arange(longest + 1, device=device)
-    return (posts[:, None] < posts) & (posts <= lengths.to(device)[:, None, None])
+    edges = torch.arange(longest + 1, device=device)
+    return (edges[:, None] < edges) & (edges <= lengths.to(device)[:, None, None])
 
 
 def span_weights(

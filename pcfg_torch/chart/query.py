@@ -1,4 +1,4 @@
-"""How a chart's queries run: in full precision, outside compiled graphs, and at most once."""
+"""How a chart's queries run: in full precision, and at most once."""
 
 import sys
 from collections.abc import Callable
@@ -15,7 +15,7 @@ Result = TypeVar("Result")
 
 
 def query(method: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
-    """Run eagerly with autocast off: a chart's loops depend on the data, and its sums need every digit."""
+    """Run eagerly with autocast off, for a query whose loops depend on the data."""
 
     def exact(*args: Arguments.args, **kwargs: Arguments.kwargs) -> Result:
         with full_precision():
@@ -34,15 +34,23 @@ def wants_gradients(weights: Weights) -> bool:
 
 
 class lazy(Generic[Result]):
-    """A query that reads as an attribute. A value found under `no_grad` is not reused where gradients are on."""
+    """A query that reads as an attribute, and is kept.
+
+    It is found again once a weight has changed in place, or gradients have been switched on or off.
+    """
 
     def __init__(self, method: Callable[[Any], Result]) -> None:
-        self.compute, self.name, self.__doc__ = query(method), method.__name__, method.__doc__
+        self.compute, self.name, self.__doc__ = method, method.__name__, method.__doc__
 
     def __get__(self, chart: Any, owner: type | None = None) -> Result:
         if chart is None:
             return self  # type: ignore[return-value]
+        if torch.compiler.is_compiling():
+            return self.compute(chart)
+        weights = getattr(chart, "weights", {}).values()
+        versions = [None if weight.is_inference() else weight._version for weight in weights]
         answers, key = vars(chart).setdefault("_answers", {}), (self.name, torch.is_grad_enabled())
-        if key not in answers:
-            answers[key] = self.compute(chart)
-        return answers[key]
+        if key not in answers or answers[key][0] != versions:
+            with full_precision():
+                answers[key] = versions, self.compute(chart)
+        return answers[key][1]

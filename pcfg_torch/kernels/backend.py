@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from threading import Lock, get_ident
 from typing import NamedTuple
 
 import torch
@@ -68,14 +69,34 @@ class Backend(NamedTuple):
         return a @ b
 
 
+_lock = Lock()
+_asked: dict[int, list[str]] = {}  # by thread, the nested precisions of its charts
+_users_precision = "none"
+
+
 @contextmanager
 def _cuda_products(precision: str) -> Iterator[None]:
-    settings = torch.backends.cuda.matmul
-    before, settings.fp32_precision = settings.fp32_precision, precision
+    """Torch has one setting for all threads: the strictest request holds, and the last to leave restores it."""
+    global _users_precision
+    settings, thread = torch.backends.cuda.matmul, get_ident()
+
+    def settle() -> None:
+        requests = {stack[-1] for stack in _asked.values()}
+        settings.fp32_precision = "ieee" if "ieee" in requests else "tf32" if requests else _users_precision
+
+    with _lock:
+        if not _asked:
+            _users_precision = settings.fp32_precision
+        _asked.setdefault(thread, []).append(precision)
+        settle()
     try:
         yield
     finally:
-        settings.fp32_precision = before
+        with _lock:
+            _asked[thread].pop()
+            if not _asked[thread]:
+                del _asked[thread]
+            settle()
 
 
 @contextmanager

@@ -36,7 +36,14 @@ def use_backend(name: str) -> Iterator[None]:
 
 def resolve(name: str) -> str:
     """The backend of a chart that asks for `name`."""
-    return _default.get() if name == "auto" else name
+    return name if name != "auto" else _traced_default() if torch.compiler.is_compiling() else _default.get()
+
+
+def _traced_default() -> str:
+    return _default.get()
+
+
+_traced_default._dynamo_marked_constant = True  # type: ignore[attr-defined]  # `assume_constant_result`, less its slow import
 
 
 @contextmanager

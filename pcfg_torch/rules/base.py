@@ -3,14 +3,15 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from copy import copy
-from typing import ClassVar, NamedTuple, Self
+from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from pcfg_torch.kernels.adjoint import TunedPass, Weights
+from pcfg_torch.kernels import dispatch
 from pcfg_torch.kernels.backend import Backend
+from pcfg_torch.kernels.passes import Pass, Weights
 from pcfg_torch.semirings import Semiring
 
 
@@ -62,6 +63,8 @@ class Rules(ABC):
     AXES: ClassVar[dict[str, int]]
     #: Whether `choices` reads `Cells.left` and `Cells.right`.
     WALKS_CHILDREN: ClassVar[bool] = False
+    #: The folder of `kernels` that holds the tuned paths, if there are any.
+    OPERATOR: ClassVar[str | None] = None
     num_symbols: int
     num_nonterminals: int
     root: Tensor
@@ -109,9 +112,16 @@ class Rules(ABC):
         """The same grammar in the form that the named query needs: one where a tree's score is a sum of weights."""
         return self
 
-    def tuned(self, weights: Weights, lengths: Tensor, backend: Backend) -> TunedPass | None:
+    def tuned(self, weights: Weights, lengths: Tensor, backend: Backend) -> Pass | None:
         """The tuned inside pass. `weights` has the chart's weights too."""
-        return None
+        if self.OPERATOR is None:
+            return None
+        like, arguments = next(iter(weights.values())), (weights, lengths, backend, *self._structure())
+        return dispatch.run(self.OPERATOR, "inside_pass", backend, like, *arguments)
+
+    def _structure(self) -> tuple[Any, ...]:
+        """What the tuned paths need beside the weights."""
+        return ()
 
     def best_nodes(self, weights: Weights, lengths: Tensor, backend: Backend) -> list[np.ndarray] | None:
         """Tuned Viterbi: each tree in preorder, as rows (label, start, end, number of children)."""
@@ -132,8 +142,7 @@ class Rules(ABC):
     def score_unary(self, rows: Tensor, parent: Tensor, child: Tensor) -> Tensor:
         return self.root.new_full(rows.shape, -torch.inf)
 
-    @abstractmethod
-    def _check(self) -> None:
+    def _check(self) -> None:  # noqa: B027
         """Read the sizes off the weights, and raise if they disagree."""
 
     def _require(self, name: str, meaning: str, *shapes: tuple[int, ...]) -> None:

@@ -8,9 +8,8 @@ from einops import rearrange
 from jaxtyping import Float
 from torch import Tensor
 
-from pcfg_torch.kernels.adjoint import TunedPass, Weights
 from pcfg_torch.kernels.backend import Backend
-from pcfg_torch.kernels.dense.tensor import dense_pass
+from pcfg_torch.kernels.passes import Weights
 from pcfg_torch.rules.base import Cells, Choices, Item, Rules, Step, leaf
 from pcfg_torch.rules.sparse import SparseRules
 from pcfg_torch.semirings import Semiring
@@ -27,6 +26,7 @@ class DenseRules(Rules):
         root: over nonterminals, or over all symbols if one-word sentences should parse.
     """
 
+    OPERATOR = "dense"
     AXES = {"binary": 3, "root": 1}  # noqa: RUF012
 
     def __init__(self, binary: Float[Tensor, "*batch N S S"], root: Float[Tensor, "*batch N_or_S"]) -> None:
@@ -57,13 +57,6 @@ class DenseRules(Rules):
 
     def score_binary(self, rows: Tensor, parent: Tensor, left: Tensor, right: Tensor) -> Tensor:
         return self.pick("binary", rows, parent, left, right)
-
-    def tuned(self, weights: Weights, lengths: Tensor, backend: Backend) -> TunedPass | None:
-        if not backend.uses_numba(self.root) or self.binary.shape[-3:].numel() > _MOST_RULES_IN_CACHE:
-            return dense_pass(weights, lengths, backend)
-        from pcfg_torch.kernels.dense.cpu import DenseCpuPass
-
-        return DenseCpuPass(weights, lengths, backend)
 
     def best_nodes(self, weights: Weights, lengths: Tensor, backend: Backend) -> list[np.ndarray] | None:
         """No GEMM finds a maximum, so this is the sparse kernel with every rule listed."""

@@ -7,9 +7,7 @@ import torch
 from jaxtyping import Float
 from torch import Tensor
 
-from pcfg_torch.kernels.adjoint import TunedPass, Weights
 from pcfg_torch.kernels.backend import Backend
-from pcfg_torch.kernels.factored.tensor import factored_pass
 from pcfg_torch.rules.base import Cells, Choices, Item, Rules, Step, leaf
 from pcfg_torch.rules.dense import DenseRules
 from pcfg_torch.semirings import LOG, Semiring
@@ -19,6 +17,7 @@ MAX_IMPLICIT_DENSE = 2**22
 
 
 class _FactoredRules(Rules):
+    OPERATOR = "factored"
     WALKS_CHILDREN = True
     left: Tensor
     right: Tensor
@@ -53,8 +52,8 @@ class _FactoredRules(Rules):
 
         return scores.ravel(), children
 
-    def tuned(self, weights: Weights, lengths: Tensor, backend: Backend) -> TunedPass | None:
-        return factored_pass(weights, lengths, backend, self.num_nonterminals)
+    def _structure(self) -> tuple[int]:
+        return (self.num_nonterminals,)
 
 
 class LowRankRules(_FactoredRules):
@@ -78,6 +77,10 @@ class LowRankRules(_FactoredRules):
 
     def _check(self) -> None:
         nonterminals, rank = self._read_sizes("parent", "[N, R]")
+        if not rank:
+            raise ValueError(
+                f"the rank must be at least 1, but parent has the shape {list(self.parent.shape)}"
+            )
         symbols, _ = self._read_sizes("left", "[S, R]")
         for side in ("left", "right"):
             self._require(side, "[S, R]", (symbols, rank))

@@ -4,9 +4,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from pcfg_torch.kernels.adjoint import TunedPass, Weights
 from pcfg_torch.kernels.backend import Backend
-from pcfg_torch.kernels.spans.tensor import SpanPass
+from pcfg_torch.kernels.passes import Weights
 from pcfg_torch.rules.base import Cells, Choices, Item, Rules, Step, leaf
 from pcfg_torch.semirings import Semiring
 
@@ -15,14 +14,12 @@ class FreeRules(Rules):
     """Any label may stand over any span and any children, at weight 1."""
 
     AXES = {}  # noqa: RUF012
+    OPERATOR = "spans"
     WALKS_CHILDREN = True
 
     def __init__(self, labels: int, like: Tensor) -> None:
         self.num_symbols = self.num_nonterminals = labels
         self.root = like.new_zeros(labels)
-
-    def _check(self) -> None:
-        pass
 
     def symbols_at(self, width: int) -> slice:
         return slice(0, self.num_symbols)
@@ -44,13 +41,6 @@ class FreeRules(Rules):
 
     def score_binary(self, rows: Tensor, parent: Tensor, left: Tensor, right: Tensor) -> Tensor:
         return self.root.new_zeros(rows.shape)
-
-    def tuned(self, weights: Weights, lengths: Tensor, backend: Backend) -> TunedPass:
-        if not backend.uses_numba(self.root):
-            return SpanPass(weights, lengths, backend)
-        from pcfg_torch.kernels.spans.cpu import SpansCpuPass
-
-        return SpansCpuPass(weights, lengths, backend)
 
     def best_nodes(self, weights: Weights, lengths: Tensor, backend: Backend) -> list[np.ndarray] | None:
         from pcfg_torch.kernels.spans.cpu import best_nodes

@@ -1,6 +1,6 @@
 """Rules as lists: treebank grammars and grammar files, with thousands of symbols and unary rules."""
 
-from functools import cached_property, partial
+from functools import cached_property
 from math import inf
 
 import numpy as np
@@ -8,10 +8,9 @@ import torch
 from jaxtyping import Float, Int
 from torch import Tensor
 
-from pcfg_torch.kernels.adjoint import TunedPass, Weights
 from pcfg_torch.kernels.backend import Backend
+from pcfg_torch.kernels.passes import Weights
 from pcfg_torch.kernels.sparse.rule_list import RuleList
-from pcfg_torch.kernels.sparse.tensor import SparseWidthPass
 from pcfg_torch.rules.base import Cells, Choices, Item, Rules, Step
 from pcfg_torch.rules.closure import UnaryClosure
 from pcfg_torch.semirings import LOG, MAX, Semiring
@@ -32,6 +31,7 @@ class SparseRules(Rules):
         unary_index: rows (parent, child), each at most once, with their log-weights in `unary`.
     """
 
+    OPERATOR = "sparse"
     AXES = {"binary": 1, "unary": 1, "root": 1}  # noqa: RUF012
 
     def __init__(
@@ -49,11 +49,16 @@ class SparseRules(Rules):
         self.unary_index = binary_index.new_zeros(0, 2) if unary_index is None else unary_index
         (self.num_symbols,) = self._read_sizes("root", "[S]")
         self.num_nonterminals = self.num_symbols
-        self._index = _Index(
+        if not torch.compiler.is_compiling():
+            _ = self._index  # checks the lists, and is then shared by all copies
+        self._check()
+
+    @cached_property
+    def _index(self) -> "_Index":
+        return _Index(
             RuleList("binary_index", self.binary_index, 3, self.num_symbols),
             RuleList("unary_index", self.unary_index, 2, self.num_symbols),
         )
-        self._check()
 
     def _check(self) -> None:
         self._require("binary", "[R]", (len(self.binary_index),))
@@ -127,13 +132,15 @@ class SparseRules(Rules):
         weights = torch.nn.functional.pad(self.batched(name), (0, 1), value=-inf)  # unlisted rules are at -1
         return weights[rows % len(weights), positions]
 
-    def tuned(self, weights: Weights, lengths: Tensor, backend: Backend) -> TunedPass:
-        grammar = self._index.binary, self._index.closure.pairs, partial(self._index.closure.weigh, LOG)
-        if not backend.uses_numba(self.root):
-            return SparseWidthPass(*grammar, weights, lengths, backend)
-        from pcfg_torch.kernels.sparse.cpu import SparseCpuPass
+    def under_chains(self, tops: Tensor) -> Tensor:
+        """From logs [B, start, end, S] for the tops of unary chains to the sums that reach their bottoms."""
+        closure = self._index.closure
+        top, bottom = torch.as_tensor(closure.pairs.T, device=tops.device)
+        chains = closure.weigh(LOG, self.batched("unary").to(tops.dtype))[:, None, None]
+        return LOG.scatter(tops[..., top] + chains, bottom, self.num_symbols)
 
-        return SparseCpuPass(*grammar, weights, lengths)
+    def _structure(self) -> tuple[RuleList, UnaryClosure]:
+        return self._index.binary, self._index.closure
 
     def best_nodes(self, weights: Weights, lengths: Tensor, backend: Backend) -> list[np.ndarray] | None:
         if not backend.uses_numba(self.root):

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from math import inf
-from typing import Any, NamedTuple, Self
+from typing import NamedTuple, Self
 
 import numpy as np
 import torch
@@ -10,18 +10,19 @@ from jaxtyping import Float
 from torch import Tensor
 from torch.nn.functional import pad
 
-from pcfg_torch.chart import forest, inputs
-from pcfg_torch.chart.base import BaseChart, Shapes
+from pcfg_torch.chart import execution, inputs
+from pcfg_torch.chart.base import BaseChart
+from pcfg_torch.chart.cky import walks
+from pcfg_torch.chart.cky.outside import outside_values
 from pcfg_torch.chart.cky.tree_scores import score_trees
 from pcfg_torch.chart.forest import Derivation, Forest
-from pcfg_torch.chart.inputs import Brackets, Lengths
+from pcfg_torch.chart.inputs import Brackets, Lengths, Shapes
 from pcfg_torch.chart.query import lazy, query, wants_gradients
 from pcfg_torch.chart.span_tree import SpanTree
-from pcfg_torch.kernels.adjoint import TunedPass, Weights
+from pcfg_torch.kernels.passes import Pass, Weights
 from pcfg_torch.rules.base import Cells, Choices, Item, Rules
 from pcfg_torch.rules.free import FreeRules
-from pcfg_torch.rules.sparse import SparseRules
-from pcfg_torch.semirings import LOG, MAX, Semiring
+from pcfg_torch.semirings import LOG, Semiring
 
 
 class _Tables(NamedTuple):
@@ -45,11 +46,10 @@ class Chart(BaseChart[SpanTree]):
             score is that of the constituent's label (of the top one, in a unary chain).
         required: for each sentence, the spans (start, end) that every tree must have.
         forbidden: likewise, those that none may have.
-        backend: "auto" is the tuned path for the device, and "reference" the plain recurrence;
-            docs/performance.md describes the others.
+        backend: "auto" is that of `use_backend`, or else the tuned path for the device; "reference" is the
+            plain recurrence. docs/performance.md describes the others.
     """
 
-    @query
     def __init__(
         self,
         rules: Rules,
@@ -98,8 +98,11 @@ class Chart(BaseChart[SpanTree]):
     def _fill(self, semiring: Semiring, weights: Weights, lengths: Tensor) -> tuple[Tensor, _Tables]:
         rules, longest = self._rules(weights), int(lengths.max())
         emissions, root = self._emissions(weights)[:, :longest], self._root(weights)
-        kept = longest if wants_gradients(weights) else 4
-        inputs.require_memory(len(lengths) * longest**2 * rules.num_nonterminals * kept, emissions, lengths)
+        self._require_memory(emissions, lengths, tables=4)
+        if semiring is LOG and "unary" in weights and self.weights["unary"].dtype != emissions.dtype:
+            self._rules(self.weights).step(
+                LOG, self._backend
+            )  # a cycle must converge in the type it was given
         step, tables, totals = rules.step(semiring, self._backend), _Tables([], [], [], []), []
         for width in range(1, longest + 1):
             starts, symbols = longest - width + 1, rules.symbols_at(width)
@@ -129,7 +132,7 @@ class Chart(BaseChart[SpanTree]):
 
     def _forest(self, tables: _Tables, row: int) -> Forest[SpanTree]:
         length = int(self.lengths[row])
-        weights = {name: w if name in self._shared else w[row] for name, w in self._host_weights.items()}
+        weights = {name: w if self._is_shared(name, w) else w[row] for name, w in self._host_weights.items()}
         by_symbol = [self._square([cell[row] for cell in table[:length]], length) for table in tables[:2]]
         by_rank = [
             _by_span([cell[row] for cell in table[:length]], length)
@@ -188,66 +191,64 @@ class Chart(BaseChart[SpanTree]):
         if not self.rules.same_rules(other.rules):
             raise ValueError("the two charts must have rules of one kind, listed in the same order")
 
-    def _tuned(self, weights: Weights, lengths: Tensor) -> TunedPass | None:
-        self._require_memory(lengths)
+    def _tuned(self, weights: Weights, lengths: Tensor) -> Pass | None:
+        self._require_memory(next(iter(weights.values())), lengths)
         return self._rules(weights).tuned(weights, lengths, self._backend)
 
-    def _log_partition(self, weights: Weights, lengths: Tensor) -> Tensor:
-        return super()._log_partition(
-            {name: self._unexpanded(name, w) for name, w in weights.items()}, lengths
-        )
+    def _compact(self) -> Weights:
+        if torch.compiler.is_compiling():
+            return self.weights
+        return {name: w[0] if self._is_expanded(name, w) else w for name, w in self.weights.items()}
 
-    def _unexpanded(self, name: str, weight: Tensor) -> Tensor:
-        expanded = weight.dim() - 1 == self.rules.AXES.get(name) and weight.stride(0) == 0
-        # A leaf with stride 0 must still get each sentence's own gradient.
-        if expanded and (not weight.requires_grad or type(weight.grad_fn).__name__ == "ExpandBackward0"):
-            return weight[0]
-        return weight
+    def _is_expanded(self, name: str, weight: Tensor) -> bool:
+        """A leaf that repeats one grammar must still get each sentence's own gradient."""
+        repeated = weight.dim() - 1 == self.rules.AXES.get(name) and weight.stride(0) == 0
+        return repeated and not (weight.requires_grad and weight.is_leaf)
 
-    def _is_shared(self, name: str, weight: Tensor) -> bool:
-        return weight.dim() == self.rules.AXES.get(name)
+    def _is_shared(self, name: str, weight: Tensor | np.ndarray) -> bool:
+        return weight.ndim == self.rules.AXES.get(name)
 
-    def _require_memory(self, lengths: Tensor) -> None:
+    def _require_memory(self, like: Tensor, lengths: Tensor, tables: int = 2) -> None:
         cells = int(lengths.max()) ** 2 * len(lengths) * self.rules.num_nonterminals
-        inputs.require_memory(2 * cells, self._zeros(), lengths)
+        inputs.require_memory(tables * cells, like, lengths)
+
+    def _best(self) -> list[SpanTree | None]:
+        self._require_memory(self._zeros(), self.lengths)
+        return walks.best(self) or super()._best()
+
+    def _ranked(self, k: int) -> list[list[SpanTree]]:
+        self._require_memory(self._zeros(), self.lengths)
+        return walks.ranked(self, k) or super()._ranked(k)
+
+    def _drawn(self, k: int, seed: int) -> list[list[SpanTree]]:
+        return walks.drawn(self, k, seed) or super()._drawn(k, seed)
 
     # Queries of its own
 
     @lazy
+    @query
     def inside(self) -> Float[Tensor, "batch start end S"]:
         """The log of the total weight of a symbol's subtrees over a span, the span's own score included."""
-        uses_numba = self._backend.uses_numba(self.rules.root)
-        if isinstance(self.rules, SparseRules) and uses_numba and not wants_gradients(self.weights):
-            tuned: Any = self._run_tuned(self.weights, self.lengths)
-            if not tuned.faint.any():
-                return tuned.inside_values()
-        table = self._square(self._fill(LOG, self.weights, self.lengths)[1].scored, self._longest)
+        if not wants_gradients(self.weights) and (table := execution.inside_values(self)) is not None:
+            return table
+        return self._within_sentences(
+            self._square(self._fill(LOG, self.weights, self.lengths)[1].scored, self._longest)
+        )
+
+    @lazy
+    @query
+    def outside(self) -> Float[Tensor, "batch start end S"]:
+        """The log of the total weight of all that can surround a symbol over a span.
+
+        `inside + outside - log_partition` is the log of the symbol's expected count there. It is for looking at:
+        it runs on the reference, and on plain float64 numbers, so values 700 nats apart are out of its range.
+        """
+        return self._within_sentences(self._rounded(outside_values(self)))
+
+    def _within_sentences(self, table: Tensor) -> Tensor:
         return table.masked_fill(
             ~inputs.span_mask(self.lengths, self._longest, table.device)[..., None], -inf
         )
-
-    @query
-    def viterbi(self) -> list[SpanTree | None]:
-        """Each sentence's best tree; None where there is no parse."""
-        chart = self._additive("viterbi")
-        if self.backend != "reference":
-            self._require_memory(self.lengths)
-            weights = {
-                name: chart._unexpanded(name, weight.detach()) for name, weight in chart.weights.items()
-            }
-            found = chart._rules(weights).best_nodes(weights, self.lengths, self._backend)
-            if found is not None:
-                return [SpanTree.from_preorder(nodes.tolist()) if len(nodes) else None for nodes in found]
-        return chart._walk(MAX, forest.best)
-
-    @query
-    def cross_entropy(self, other: Self) -> Float[Tensor, " batch"]:
-        """-E[log other(tree)] under this chart; inf where `other` rules out a tree that this allows."""
-        if (emissions := other.weights.get("emissions")) is not None:
-            # What a word adds to every tree changes no probability, but would cancel away digits.
-            peak, other = emissions.detach().amax(-1, keepdim=True).nan_to_num(neginf=0), other._blank()
-            other.weights = other.weights | {"emissions": emissions - peak}
-        return super().cross_entropy(other)
 
     @query
     def mbr(self, labelled: bool = False) -> list[SpanTree | None]:
@@ -255,6 +256,7 @@ class Chart(BaseChart[SpanTree]):
 
         Each span takes its likeliest label, so the grammar need not derive the tree. None where there is no parse.
         """
+        inputs.require_numbers(self.weights)
         shapes = self._parts(labelled=True)
         if "emissions" in self.weights:
             shapes["emissions"] = tuple(self.weights["emissions"].shape)
@@ -278,7 +280,6 @@ class SpanChart(Chart):
     The other arguments are those of `Chart`.
     """
 
-    @query
     def __init__(
         self,
         span_scores: Float[Tensor, "batch n+1 n+1 *label"],
@@ -294,6 +295,8 @@ class SpanChart(Chart):
             )
         self._longest = span_scores.shape[1] - 1
         labels = span_scores.shape[3] if span_scores.dim() == 4 else 1
+        if not labels:
+            raise ValueError(f"span_scores needs at least one label, got {list(span_scores.shape)}")
         lengths = inputs.checked_lengths(lengths, len(span_scores), self._longest)
         weights = inputs.span_weights(span_scores, required, forbidden, lengths, span_scores[:, 1:], labels)
         self._set_up(FreeRules(labels, span_scores), weights, lengths, backend)

@@ -2,7 +2,6 @@
 
 from abc import abstractmethod
 from collections.abc import Collection, Sequence
-from functools import partial
 from math import inf
 from typing import ClassVar, NamedTuple
 
@@ -16,7 +15,8 @@ from pcfg_torch.chart.forest import Choices, Derivation, Forest
 from pcfg_torch.chart.headed.graph import Graph
 from pcfg_torch.chart.headed.tree import HeadedTree
 from pcfg_torch.chart.query import lazy
-from pcfg_torch.kernels.adjoint import Weights, attach
+from pcfg_torch.chart.reference import pull_back
+from pcfg_torch.kernels.passes import Weights
 from pcfg_torch.semirings import LOG, MAX, Semiring
 
 
@@ -77,11 +77,8 @@ class GraphChart(BaseChart[HeadedTree]):
     def _uses_kernels(self) -> bool:
         return self.backend != "reference" and self._zeros().device.type == "cpu"
 
-    def _log_partition(self, weights: Weights, lengths: Tensor) -> Tensor:
-        if not self._uses_kernels:
-            return self._reference(weights, lengths)
-        groups = self._groups(weights)
-        return _in_batch_order(groups, [_tuned_total(graph, leaves) for graph, _, leaves in groups])
+    def _tuned(self, weights: Weights, lengths: Tensor) -> "_GroupsPass | None":
+        return _GroupsPass(self, weights) if self._uses_kernels else None
 
     def _fill(self, semiring: Semiring, weights: Weights, lengths: Tensor) -> tuple[Tensor, _Tables]:
         groups = self._groups(weights)
@@ -133,24 +130,28 @@ class GraphChart(BaseChart[HeadedTree]):
             name: (counts[name] * (name in names)).masked_fill(weight == -inf, -inf)
             for name, weight in self.weights.items()
         }
-        chart = self._blank()
-        chart.weights = gains
-        return chart.viterbi()
-
-
-def _goal(graph: Graph, weights: Weights) -> Tensor:
-    return graph.evaluate(LOG, weights["leaves"])[:, -1]
+        return self._with_weights(gains).viterbi()
 
 
 def _in_batch_order(groups: list[Group], totals: list[Tensor]) -> Tensor:
     return torch.cat(totals, -1)[..., np.argsort([row for group in groups for row in group.rows]).tolist()]
 
 
-def _tuned_total(graph: Graph, leaves: Tensor) -> Tensor:
-    def run(weights: Weights) -> _TunedPass:
-        return _TunedPass(graph, weights["leaves"])
+class _GroupsPass:
+    def __init__(self, chart: GraphChart, weights: Weights) -> None:
+        self.chart, self.weights, self.groups = chart, weights, chart._groups(weights)
+        self.passes = [_TunedPass(graph, leaves) for graph, _, leaves in self.groups]
+        self.log_partition = _in_batch_order(self.groups, [each.log_partition for each in self.passes])
+        self.inexact = torch.zeros_like(chart.lengths, dtype=torch.bool)
 
-    return attach(_TunedPass(graph, leaves), {"leaves": leaves}, run, partial(_goal, graph))
+    def gradients(self, seed: Tensor, names: Collection[str]) -> Weights:
+        def leaves(*values: Tensor) -> list[Tensor]:
+            return [g.leaves for g in self.chart._groups(dict(zip(self.weights, values, strict=True)))]
+
+        seeds = [
+            p.gradients(seed[g.rows], ())["leaves"] for g, p in zip(self.groups, self.passes, strict=True)
+        ]
+        return dict(zip(self.weights, pull_back(leaves, list(self.weights.values()), seeds), strict=True))
 
 
 class _TunedPass:

@@ -11,7 +11,7 @@ from pcfg_torch.kernels.splits import spans_of
 from pcfg_torch.kernels.widths import WidthPass, WidthStep
 
 
-def dense_pass(weights: Weights, lengths: Tensor, backend: Backend) -> WidthPass:
+def inside_pass(weights: Weights, lengths: Tensor, backend: Backend) -> WidthPass:
     binary, peak = scaled(with_batch(weights["binary"], 3), 3)
     _, size, symbols, _ = binary.shape
     return WidthPass(_DenseStep, {"binary": binary}, weights, lengths, backend, size, peak, symbols**2)

@@ -12,7 +12,7 @@ from pcfg_torch.kernels.scaled import scaled, with_batch
 from pcfg_torch.kernels.widths import WidthPass, WidthStep
 
 
-def factored_pass(weights: Weights, lengths: Tensor, backend: Backend, size: int) -> WidthPass:
+def inside_pass(weights: Weights, lengths: Tensor, backend: Backend, size: int) -> WidthPass:
     """Without a "parent" weight, each parent is its own rank, and "left" and "right" are [N, S]."""
     names: list[str] = [name for name in ("parent", "left", "right") if name in weights]
     factors, peaks = zip(*(scaled(with_batch(weights[name], 2), 2) for name in names), strict=True)

@@ -1,0 +1,167 @@
+"""Digits, masks, NaN, memory and threads: where a chart could give a wrong number and say nothing."""
+
+import copy
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from math import inf, nan
+
+import pytest
+import torch
+from torch.testing import assert_close
+
+import pcfg_torch as pt
+from pcfg_torch.chart.inputs import ChartTooLarge
+from pcfg_torch.kernels import dispatch
+from tests.chart.test_chart import dense
+from tests.chart.test_contract import CASES, gradients, make
+
+BACKENDS = pytest.mark.parametrize("backend", ["auto", "tensor", "reference"])
+NAMES = ["dense", "low-rank", "simple", "sparse", "spans-labelled", "chain", "dependencies-cubic"]
+
+
+@BACKENDS
+@pytest.mark.parametrize("scale", [30.0, 1e4, 1e7])
+@pytest.mark.parametrize("name", NAMES)
+def test_large_float32_scores_keep_their_digits(name, scale, backend):
+    case = make(name, lengths=(9, 6), scale=scale, zeros=0.0)
+    single = {key: weight.detach().float() for key, weight in case.weights.items()}
+    if name == "sparse":
+        single["unary"] = -single["unary"].abs()
+    chart = case.chart(single, backend=backend)
+    exact = case.chart({key: weight.double() for key, weight in single.items()}, backend="reference")
+    best = exact.viterbi()
+    assert_close(chart.log_prob(best), exact.log_prob(best).float(), atol=3e-4, rtol=0)
+    assert_close(chart.entropy, exact.entropy.float(), atol=3e-4, rtol=0)
+    assert (chart.log_prob(best) <= 0).all() and (chart.entropy >= 0).all()
+
+
+@pytest.mark.parametrize("mode", [torch.no_grad, torch.inference_mode])
+def test_a_weight_changed_in_place_gives_consistent_values(mode):
+    with mode():
+        binary, root, emissions = (weight.clone() for weight in dense())
+        chart = pt.Chart(pt.DenseRules(binary, root), emissions)
+        best, _ = chart.viterbi(), chart.log_prob(chart.viterbi()) + chart.log_partition
+        binary *= 3
+        assert_close(chart.log_prob(best), pt.Chart(pt.DenseRules(binary, root), emissions).log_prob(best))
+
+
+@BACKENDS
+@pytest.mark.parametrize("mask", [-1e9, -1e30, torch.finfo(torch.float32).min])
+def test_a_sentence_whose_every_tree_is_masked_takes_the_least_masked_ones(mask, backend):
+    binary, root, emissions = inputs = dense()
+    paid = torch.zeros(2, 6, 6)
+    paid[0, 0, 5] = 1  # by every tree
+    paid[0, 1, 3] = mask > -1e38  # by some
+    masked = pt.Chart(pt.DenseRules(binary, root), emissions, None, paid * mask, backend=backend)
+    exact = pt.Chart(pt.DenseRules(binary, root), emissions, forbidden=[[(1, 3)] * (mask > -1e38), []])
+    assert_close(masked.log_partition[0], torch.tensor(mask))
+    assert_close(*(torch.autograd.grad(chart.log_partition.sum(), inputs) for chart in (masked, exact)))
+    assert_close(masked.entropy, exact.entropy)
+
+
+@BACKENDS
+@pytest.mark.parametrize("bad", [nan, inf])
+@pytest.mark.parametrize("name", NAMES)
+def test_nan_and_infinite_weights_give_nan_or_one_error(name, bad, backend):
+    case = make(name, lengths=(4, 4), zeros=0.0)
+    for key in {"binary", "left", "emissions", "label_scores", "arcs"} & case.weights.keys():
+        weights = {each: weight.detach().clone() for each, weight in case.weights.items()}
+        place = (0, 1, 2)[: weights[key].dim()] if key != "emissions" else (0, 1, 0)
+        weights[key][place] = bad
+        chart = case.chart(weights, backend=backend)
+        assert not chart.log_partition[0] < inf
+        assert chart.entropy[0].isnan() and chart.span_marginals[0].isnan().any()
+        for walk in (chart.viterbi, chart.sample, chart.mbr, lambda chart=chart: chart.topk(2)):
+            with pytest.raises(pt.InputError, match=r"not NaN or \+inf"):
+                walk()
+
+
+def test_log_span_marginals_have_finite_gradients_on_a_padded_batch():
+    binary, root, emissions = inputs = dense()
+    chart = pt.Chart(pt.DenseRules(binary, root), emissions, [5, 3], forbidden=[[(1, 3)], []])
+    assert_close(chart.log_span_marginals.exp(), chart.span_marginals)
+    assert torch.equal(chart.log_span_marginals == -inf, chart.span_marginals == 0)
+    found = torch.autograd.grad(pt.SpanChart(chart.log_span_marginals, [5, 3]).entropy.sum(), inputs)
+    assert all(each.isfinite().all() and each.any() for each in found)
+
+
+@pytest.mark.parametrize("name", ["dense-labelled", "low-rank", "sparse", "spans-labelled"])
+def test_inside_times_outside_is_each_symbols_expected_count(name):
+    case = make(name, lengths=(4, 3), zeros=0.0)
+    chart = case.chart(case.weights)
+    expected = torch.zeros_like(chart.inside)
+    for row in range(2):
+        trees, scores = zip(*case.enumerate(case.weights, row), strict=True)
+        for tree, chance in zip(trees, torch.stack(scores).softmax(0).tolist(), strict=True):
+            for label, start, end in tree.spans():
+                expected[row, start, end, label] += chance
+    assert_close((chart.inside + chart.outside - chart.log_partition[:, None, None, None]).exp(), expected)
+
+
+def test_outside_values_stand_where_nothing_is_inside():
+    emissions = torch.tensor([[[0, -inf], [0, -inf]]])
+    binary = torch.tensor([[[0, 0, 0], [0, 0.5, 0.1], [0, 0.4, 0]]]).log()
+    outside = pt.Chart(pt.DenseRules(binary, torch.zeros(1)), emissions).outside.exp()
+    assert_close(outside[0, [0, 1], [1, 2], 1:], torch.tensor([[0.5, 0.4], [0.5, 0.1]]))
+
+
+def test_the_memory_limit_holds_on_the_reference(monkeypatch):
+    binary, root, emissions = dense(batch=4, n=25, N=32, T=48)
+    monkeypatch.setenv("PCFG_MAX_CHART_GB", "0.06")
+    with pytest.raises(ChartTooLarge, match="PCFG_MAX_CHART_GB"):
+        pt.Chart(pt.DenseRules(binary, root), emissions, backend="reference").entropy.sum().backward()
+
+
+@pytest.mark.parametrize("failing", ["gradients", "along"])
+def test_running_out_of_memory_in_the_backward_pass_splits_the_batch(failing, monkeypatch):
+    case, tuned = make("dense-per-sentence", zeros=0.0), pt.Chart._tuned
+
+    def step():
+        chart = case.chart(case.weights)
+        return gradients(chart.log_partition.sum() + chart.span_marginals.square().sum(), case.weights)
+
+    def fail(*_):
+        failures.append(True)
+        raise torch.OutOfMemoryError
+
+    def one_at_a_time(self, weights, lengths):
+        found = tuned(self, weights, lengths)
+        if len(lengths) > 1:
+            setattr(found, failing, fail)
+        return found
+
+    expected, failures = step(), []
+    monkeypatch.setattr(pt.Chart, "_tuned", one_at_a_time)
+    assert_close(step(), expected)
+    assert failures
+
+
+def test_charts_in_threads_leave_the_precision_setting_alone(request):
+    settings = torch.backends.cuda.matmul
+    request.addfinalizer(partial(setattr, settings, "fp32_precision", settings.fp32_precision))
+    settings.fp32_precision = "tf32"
+    binary, root, emissions = dense()
+
+    def work(_):
+        return pt.Chart(pt.DenseRules(binary, root), emissions, backend="tensor").log_partition
+
+    with ThreadPoolExecutor(4) as pool:
+        list(pool.map(work, range(40)))
+    assert torch.backends.cuda.matmul.fp32_precision == "tf32"
+
+
+def test_an_evaluated_chart_can_be_copied():
+    binary, root, emissions = dense()
+    chart = pt.Chart(pt.DenseRules(binary * 2, root), emissions)
+    expected = chart.log_partition, chart.entropy
+    twin = copy.deepcopy(chart)
+    assert_close((twin.log_partition, twin.entropy), expected)
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_every_chart_takes_every_backend_and_the_one_in_use(name):
+    case = make(name, lengths=(3, 2))
+    with pt.use_backend("reference"), dispatch.recording() as taken:
+        expected, named = case.chart(case.weights).log_partition, case.chart(case.weights, backend="tensor")
+    assert (taken, named.backend, case.chart(case.weights).backend) == ({"reference"}, "tensor", "auto")
+    assert_close(case.chart(case.weights, backend="tensor+graphs+tf32").log_partition, expected)
