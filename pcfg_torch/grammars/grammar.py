@@ -21,6 +21,7 @@ class Word:
 class Rule:
     """`parent -> children`, with a weight that is a probability or any other factor, not a logarithm.
 
+    A rule with no children is empty: its parent derives nothing.
     `line` is where a grammar file gave the rule. It serves messages and takes no part in comparisons.
     """
 
@@ -32,8 +33,6 @@ class Rule:
     def __post_init__(self) -> None:
         object.__setattr__(self, "children", tuple(self.children))
         object.__setattr__(self, "weight", float(self.weight))
-        if not self.children:
-            raise InputError(f"a rule for {self.parent} is empty, and empty rules are not supported")
         if not 0 <= self.weight < math.inf:
             raise InputError(
                 f"a rule for {self.parent} weighs {self.weight}; weights are finite and not negative"

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-import bisect
+import itertools
 import math
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property
 from pathlib import Path
 from typing import Any, Literal, Self
@@ -14,24 +14,20 @@ import pydantic
 import torch
 from jaxtyping import Float
 from torch import Tensor
-from torch.nn.functional import pad
 
-from pcfg_torch.base_model import Batch, Model, Settings, Stage, model_input
+from pcfg_torch.base_model import Batch, Model, Parse, Settings, Stage, model_input
 from pcfg_torch.chart import Chart, SpanTree
 from pcfg_torch.corpus import Sentence, Tree, Vocabulary
-from pcfg_torch.corpus.escapes import plain_brackets
 from pcfg_torch.errors import InputError
-from pcfg_torch.grammars.binarize import BinarizedGrammar
 from pcfg_torch.grammars.checks import GrammarWarning
-from pcfg_torch.grammars.formats.text import format_grammar, format_item, parse_grammar, read_grammar
+from pcfg_torch.grammars.compiled import CompiledGrammar, by_source
+from pcfg_torch.grammars.empties import BestTrees
+from pcfg_torch.grammars.formats.text import format_grammar, parse_grammar, read_grammar
 from pcfg_torch.grammars.grammar import Grammar, Rule, Word
 from pcfg_torch.optim.tables import Table
 from pcfg_torch.rules import SparseRules
-from pcfg_torch.rules.closure import UnaryClosure
-from pcfg_torch.semirings import LOG
 
 _BATCH_VALUES = 20_000_000  # Spans times symbols in a batch: 160 MB for one table in float64.
-_ROUNDING = 1e-12  # A cycle such as 0.1 + 0.2 + 0.7 diverges, though its floats may sum to just under 1.
 
 
 class GrammarSettings(Settings):
@@ -55,34 +51,18 @@ class GrammarModel(Model):
     Settings = GrammarSettings
     default_optimizer = "em"
 
-    binary_source: Tensor
-    unary_source: Tensor
-    lexicon: Tensor  # [L, 3]: preterminal, word, source
-
     def __init__(self, settings: GrammarSettings, grammar: Grammar, normalized: bool = False) -> None:
         super().__init__(settings, Vocabulary(grammar.words, unknown=None))
         if not grammar.words:
             raise InputError("the grammar has no words; they go in quotes, as in N -> 'dog'", settings.file)
         self.start, self.normalized = grammar.start, normalized
-        self.binarized = binarized = BinarizedGrammar(grammar)
-        # Readers turn the word -LRB- into (, which must still find a grammar's '-LRB-'.
-        self._words = {plain_brackets(w): i for w, i in binarized.word_index.items()} | binarized.word_index
+        self.compiled = CompiledGrammar(grammar, settings.file)
+        self.binarized = binarized = self.compiled.binarized
+        self.derives_empty = binarized.start in binarized.nullable
         parents = {parent: i for i, parent in enumerate(grammar.by_parent)}
         groups = torch.tensor([parents[rule.parent] for rule in binarized.rules])
-        self.table = Table(self._written_weights().log(), groups=groups)
-
-        binary = torch.tensor(binarized.binary, dtype=torch.long).view(-1, 4)
-        unary = torch.tensor(binarized.unary, dtype=torch.long).view(-1, 3)
-        self.register_buffer("binary_source", binary[:, -1], persistent=False)
-        self.register_buffer("unary_source", unary[:, -1], persistent=False)
-        self.register_buffer("lexicon", torch.tensor(binarized.lexical), persistent=False)
-        self._rules = SparseRules(
-            binary_index=binary[:, :-1],
-            unary_index=unary[:, :-1],
-            **self._rule_weights(self._by_source().detach()),
-        )
+        self.table = Table(self.compiled.written_weights().log(), groups=groups)
         self.batch_cells = max(1, min(self.batch_cells, _BATCH_VALUES // len(binarized.symbols)))
-        self._refuse_divergence()
 
     @classmethod
     def from_grammar(cls, grammar: Grammar) -> Self:
@@ -112,7 +92,6 @@ class GrammarModel(Model):
     def normalize(self) -> Self:
         """From now on, give each rule its share of its parent's weight, so that gradients can train it."""
         self.normalized = True
-        self._refuse_divergence()
         return self
 
     def stages(self) -> Sequence[Stage]:
@@ -126,31 +105,60 @@ class GrammarModel(Model):
         return self.table() if self.normalized or self.table.claimed else self.table.logits.detach()
 
     def encode(self, sentences: Sequence[Sentence]) -> Batch:
-        index, lacking = self._words, len(self.vocabulary)
-        rows = [[index.get(word, lacking) for word in model_input(each, self.settings)] for each in sentences]
+        rows = [self.compiled.read(model_input(each, self.settings)) for each in sentences]
         return Batch.pad(rows, sentences, self.device)
 
     def forward(self, batch: Batch) -> Chart:
-        weights = self._by_source()
-        rules = self._rules.with_weights(**self._rule_weights(weights))
-        return Chart(rules, self._emissions(batch, weights), batch.lengths)
+        weights = by_source(self.log_weights())
+        return self._chart(batch, self.compiled.rules(weights, self.compiled.empty_totals(weights)), weights)
+
+    def score(self, sentences: Sequence[Sentence]) -> Float[Tensor, " batch"]:
+        if all(each.words for each in sentences):
+            return super().score(sentences)
+        scores = iter(super().score([each for each in sentences if each.words]))
+        empty = self.compiled.empty_totals(by_source(self.log_weights()))[self.binarized.start]
+        return torch.stack([next(scores) if each.words else empty for each in sentences])
 
     def parse(self, sentences: Sequence[Sentence], decoder: str | None = None) -> list[Sentence | None]:
-        chart = self(self.encode(sentences))
-        trees = chart.mbr(labelled=True) if decoder == "mbr" else chart.viterbi()
+        def skeletons(batch: Batch) -> list[list[SpanTree]]:
+            found = self(batch).mbr(labelled=True) if decoder == "mbr" else self._best_chart(batch).viterbi()
+            return [[] if tree is None else [tree] for tree in found]
+
+        trees = zip(sentences, self._own_trees(sentences, 1, skeletons), strict=True)
+        return [Sentence(each.words, each.tags, found[0][0]) if found else None for each, found in trees]
+
+    def nbest(self, sentences: Sequence[Sentence], k: int) -> list[list[Parse]]:
+        """A posterior is NaN where the sum over parses diverges."""
+        try:
+            totals = self.score(sentences).tolist()
+        except InputError:
+            totals = [math.nan] * len(sentences)
+        found = self._own_trees(sentences, k, lambda batch: self._best_chart(batch).topk(k))
         return [
-            None if tree is None else Sentence(each.words, each.tags, self._own_tree(tree, each.words))
-            for each, tree in zip(sentences, trees, strict=True)
+            [
+                Parse(Sentence(each.words, each.tags, tree), score, math.exp(score - total))
+                for tree, score in trees
+            ]
+            for each, trees, total in zip(sentences, found, totals, strict=True)
         ]
 
+    def annotate(self, sentence: Sentence, structure: SpanTree) -> Sentence:
+        ((tree, _),) = self._restorer(1).trees(structure, sentence.words)
+        return Sentence(sentence.words, sentence.tags, tree)
+
+    def symbols(self) -> Sequence[str]:
+        """The helpers that binarization adds have the empty name."""
+        return [self.binarized.label(symbol) or "" for symbol in range(len(self.binarized.symbols))]
+
     def why_no_parse(self, sentence: Sentence) -> str | None:
-        tokens = dict.fromkeys(model_input(sentence, self.settings))
-        lacking = [repr(token) for token in tokens if token not in self._words]
+        tokens = list(dict.fromkeys(model_input(sentence, self.settings)))
+        numbers = zip(tokens, self.compiled.read(tokens), strict=True)
+        lacking = [repr(token) for token, number in numbers if number == len(self.vocabulary)]
         noun = self.settings.input if len(lacking) > 1 else self.settings.input.removesuffix("s")
         return f"the grammar lacks the {noun} {', '.join(lacking)}" if lacking else None
 
     def export(self, top: int | None = None) -> Grammar:
-        written, current = self._written_weights(), self.log_weights().detach().cpu().double()
+        written, current = self.compiled.written_weights(), self.log_weights().detach().cpu().double()
         weights = torch.where(written.log() == current, written, current.exp())  # exp(log(0.1)) is not 0.1
         pairs = zip(self.binarized.rules, weights.tolist(), strict=True)
         grammar = Grammar(self.start, (Rule(r.parent, r.children, weight) for r, weight in pairs if weight))
@@ -160,27 +168,36 @@ class GrammarModel(Model):
     def _text(self) -> str:
         return format_grammar(Grammar(self.start, self.binarized.rules))
 
-    def _written_weights(self) -> Tensor:
-        return torch.tensor([rule.weight for rule in self.binarized.rules], dtype=torch.float64)
+    def _chart(self, batch: Batch, rules: SparseRules, weights: Tensor) -> Chart:
+        emissions = self.compiled.lexicon(weights).looked_up(batch.tokens).to(weights)
+        if not self.settings.reads_tags and any(each.tags is not None for each in batch.sentences):
+            emissions = emissions.masked_fill(self._against_tags(batch), -math.inf)
+        return Chart(rules, emissions, batch.lengths)
 
-    def _by_source(self) -> Tensor:
-        """The rules' log-weights, then the 0 that all helpers share."""
-        return pad(self.log_weights(), (0, 1))
+    def _best_chart(self, batch: Batch) -> Chart:
+        """One for best parses alone, which need no sum to converge."""
+        weights, restorer = by_source(self.log_weights().detach()), self._restorer(1)
+        empty = [-math.inf] * len(self.binarized.symbols)
+        for symbol in self.binarized.nullable:
+            empty[symbol] = max((option.score for option in restorer.empty(symbol)), default=-math.inf)
+        return self._chart(batch, self.compiled.best_rules(weights, weights.new_tensor(empty)), weights)
 
-    def _rule_weights(self, weights: Tensor) -> dict[str, Tensor]:
-        root = weights.new_full((len(self.binarized.symbols),), -math.inf)
-        root[self.binarized.start] = 0
-        return {"binary": weights[self.binary_source], "unary": weights[self.unary_source], "root": root}
+    def _restorer(self, k: int) -> BestTrees:
+        return BestTrees(self.binarized, by_source(self.log_weights()).tolist(), k)
 
-    def _emissions(self, batch: Batch, weights: Tensor) -> Float[Tensor, "batch n T"]:
-        # Only the batch's words get a row: the whole lexicon can be too large to hold densely.
-        words, rows = batch.tokens.unique(return_inverse=True)
-        preterminal, word, source = self.lexicon[torch.isin(self.lexicon[:, 1], words)].T.contiguous()
-        table = weights.new_full((len(words), self.binarized.preterminals), -math.inf)
-        emissions = table.index_put((torch.searchsorted(words, word), preterminal), weights[source])[rows]
-        if self.settings.reads_tags or all(each.tags is None for each in batch.sentences):
-            return emissions
-        return emissions.masked_fill(self._against_tags(batch), -math.inf)
+    def _own_trees(
+        self, sentences: Sequence[Sentence], k: int, decode: Callable[[Batch], Sequence[Sequence[SpanTree]]]
+    ) -> list[list[tuple[Tree, float]]]:
+        """Each sentence's `k` best trees in the grammar's own rules, among those that the chart's stand for."""
+        with_words, restorer = [each for each in sentences if each.words], self._restorer(k)
+        batch = self.encode(with_words) if with_words else None
+        decoded = zip(decode(batch), batch.tokens.tolist(), strict=True) if batch else iter(())
+        found = []
+        for each in sentences:
+            skeletons, tokens = next(decoded) if each.words else ([None], [])
+            trees = itertools.chain(*(restorer.trees(tree, each.words, tokens) for tree in skeletons))
+            found.append(sorted(trees, key=lambda pair: -pair[1])[:k])
+        return found
 
     def _against_tags(self, batch: Batch) -> Tensor:
         """[B, n, T]: where a word's tag is a symbol that emits words, the grammar's other such symbols."""
@@ -190,34 +207,3 @@ class GrammarModel(Model):
         given = Batch.pad(rows, device=self.device).tokens.unsqueeze(-1)
         own = torch.tensor([0 if isinstance(s, Word) else numbers[s] for s in emitting], device=self.device)
         return (given != own) & (given > 0) & (own > 0)
-
-    def _own_tree(self, tree: SpanTree, words: Sequence[str]) -> Tree:
-        """The tree in the grammar's own rules: each helper gives way to its children."""
-        stack: list[list[Any]] = []
-        for node in reversed(list(tree.nodes())):
-            children = [child for _ in node.children for child in stack.pop()] or [words[node.start]]
-            label = self.binarized.label(node.label)
-            stack.append(children if label is None else [Tree(label, children)])
-        return stack[0][0]
-
-    def _refuse_divergence(self) -> None:
-        """Name the first unary rule with which some cycle's weight reaches 1."""
-        closure = UnaryClosure(self._rules.unary_index.cpu().numpy())
-        weights = self.log_weights().detach()[self.unary_source] + _ROUNDING
-
-        def diverges(last: int) -> bool:
-            try:
-                closure.weigh(LOG, weights[: last + 1])  # the rules left out weigh nothing
-            except ValueError:
-                return True
-            return False
-
-        if diverges(len(weights)):
-            first = bisect.bisect(range(len(weights)), False, key=diverges)
-            rule = self.binarized.rules[int(self.unary_source[first])]
-            raise InputError(
-                f"{format_item(rule.parent)} -> {format_item(rule.children[0])} closes a cycle of unary "
-                "rules that weighs 1 or more, so the sum over parses diverges; lower its weight or remove it",
-                self.settings.file,
-                rule.line,
-            )

@@ -18,6 +18,7 @@ from pcfg_torch.grammars.nltk_objects import from_nltk, to_nltk
 from pcfg_torch.models.grammar_model import GrammarModel
 from pcfg_torch.optim import EM
 from pcfg_torch.rules import DenseRules
+from tests.grammars.enumeration import weight_of
 
 pytestmark = pytest.mark.filterwarnings("ignore::pcfg_torch.grammars.checks.GrammarWarning")
 
@@ -28,14 +29,6 @@ def model_of(text):
 
 def sentences(*texts):
     return [Sentence(text.split()) for text in texts]
-
-
-def weight_of(tree, grammar):
-    weights = {(rule.parent, rule.children): rule.weight for rule in grammar.rules}
-    return math.prod(
-        weights[node.label, tuple(Word(c) if isinstance(c, str) else c.label for c in node.children)]
-        for node in tree.subtrees()
-    )
 
 
 def random_grammar(rng):
@@ -84,13 +77,17 @@ def test_unary_cycles_are_summed():
 
 @pytest.mark.parametrize(
     "cycle",
-    ["A -> S\nB -> A\n", "A -> S [0.1] | A [0.2] | B [0.7]\nB -> A [1]\n", "A -> B [2]\nB -> A [0.6]\n"],
+    [
+        "A -> S\nB -> A\n",
+        "A -> S [0.1] | A [0.2] | B [0.7]\nB -> A [1]\n",
+        "A -> B [2]\nB -> A [0.6] | 'b' [1]\n",
+    ],
 )
 def test_a_divergent_cycle_is_named(tmp_path, cycle):
     path = tmp_path / "g.cfg"
     path.write_text(f"S -> A | 'a'\n{cycle}C -> S\n")
     with pytest.raises(InputError, match=r"g\.cfg, line (2: A -> S|3: B -> A) closes a cycle.*diverges"):
-        GrammarModel.from_file(path)
+        GrammarModel.from_file(path).score(sentences("a"))
 
 
 def test_a_word_that_the_grammar_lacks_is_named():

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal, Self
 
@@ -176,15 +176,19 @@ class PCFG(Model):
         return batch.trees
 
     def parse(self, sentences: Sequence[Sentence], decoder: str | None = None) -> list[Sentence | None]:
-        chart = self._lenient_chart(sentences)
-        trees = chart.mbr(labelled=True) if decoder == "mbr" else chart.viterbi()
-        parses: list[Sentence | None] = []
-        for each, found in zip(sentences, trees, strict=True):
-            tree = found and found.to_tree(each.words, self.names)
-            if tree and self.settings.constraints == "labels":
-                tree = GoldLabels.unbinarize(tree)
-            parses.append(Sentence(each.words, each.tags, tree) if tree else None)
-        return parses
+        if decoder != "mbr" or not sentences:
+            return super().parse(sentences, decoder)
+        trees = self._lenient_chart(sentences).mbr(labelled=True)
+        return [tree and self.annotate(each, tree) for each, tree in zip(sentences, trees, strict=True)]
+
+    def charts(self, sentences: Sequence[Sentence]) -> Iterator[tuple[list[int], Chart]]:
+        if sentences:
+            yield list(range(len(sentences))), self._lenient_chart(sentences)
+
+    def annotate(self, sentence: Sentence, structure: SpanTree) -> Sentence:
+        tree = structure.to_tree(sentence.words, self.names)
+        is_binarized = self.settings.constraints == "labels"
+        return Sentence(sentence.words, sentence.tags, GoldLabels.unbinarize(tree) if is_binarized else tree)
 
     def span_marginals(self, sentences: Sequence[Sentence]) -> Float[Tensor, "batch start end"]:
         return self._lenient_chart(sentences).span_marginals

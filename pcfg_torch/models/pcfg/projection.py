@@ -6,9 +6,12 @@ from torch import Tensor
 from pcfg_torch.corpus import Vocabulary
 from pcfg_torch.corpus.escapes import plain_brackets
 from pcfg_torch.errors import InputError
-from pcfg_torch.grammars.binarize import BinarizedGrammar
+from pcfg_torch.grammars.compiled import CompiledGrammar, by_source
 from pcfg_torch.grammars.export import symbol_names
 from pcfg_torch.grammars.grammar import Grammar, unused_name
+from pcfg_torch.rules.contraction import SparseContraction
+from pcfg_torch.rules.matrices import reciprocal
+from pcfg_torch.rules.totals import total_weights
 
 _DEPTH = 60  # Levels of a tree over which symbols are counted: finite even if derivations need not end.
 
@@ -22,14 +25,22 @@ def project(
     projection of Petrov and Klein 2007). A grammar that fits keeps its distribution over sentences. Words
     outside the vocabulary count as its unknown word; `on_tags` lets a symbol named for a tag emit that tag.
     """
-    source = BinarizedGrammar(grammar.normalized())
-    size = len(source.symbols)
-    weights = torch.tensor([*(rule.weight for rule in source.rules), 1.0], dtype=torch.float64)
-    parent, left, right, binary = torch.tensor(source.binary, dtype=torch.long).view(-1, 4).T
-    above, below, unary = torch.tensor(source.unary, dtype=torch.long).view(-1, 3).T
-    emitter, word, lexical = torch.tensor(source.lexical, dtype=torch.long).view(-1, 3).T
-    binary, unary, lexical = weights[binary], weights[unary], weights[lexical]
-    emitter = emitter + size - source.preterminals
+    compiled = CompiledGrammar(grammar.normalized())
+    source, size = compiled.binarized, compiled.size
+    weights = by_source(compiled.written_weights().log())
+    rules = compiled.rules(weights, compiled.empty_totals(weights))
+    (parent, left, right), (above, below) = rules.binary_index.T, rules.unary_index.T
+    emitter, word, lexical = compiled.lexicon(weights).entries()
+    emitter, binary, unary = emitter + size - source.preterminals, rules.binary, rules.unary
+    if source.empty:  # Back to probabilities, now given that each symbol has some words.
+        everything = torch.ones(size, dtype=torch.bool)
+        totals = total_weights(SparseContraction(rules), compiled.as_written(weights).words, everything)
+        binary = binary + totals[left] + totals[right] + reciprocal(totals[parent])
+        unary, lexical = (
+            unary + totals[below] + reciprocal(totals[above]),
+            lexical + reciprocal(totals[emitter]),
+        )
+    binary, unary, lexical = binary.exp(), unary.exp(), lexical.exp()
 
     def by_symbol(symbols: Tensor, values: Tensor) -> Tensor:
         return weights.new_zeros(size).index_add(0, symbols, values)
