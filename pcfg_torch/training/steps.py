@@ -6,8 +6,7 @@ from dataclasses import astuple, dataclass
 from typing import Any, Self
 
 import torch
-from torch import Tensor, nn
-from torch.nn.parallel import DistributedDataParallel
+from torch import nn
 from torch.optim import LBFGS, Optimizer
 
 from pcfg_torch.corpus import Sentence
@@ -66,14 +65,12 @@ class Shard:
     """
 
     def __init__(self, batch: Sequence[Sentence], split: bool = False) -> None:
-        self.batch = batch
         self.sentences = batch[distributed.rank() :: distributed.world_size()] if split else batch
         self._encoded: Any = None
 
     def encoded(self, model: Model) -> Any:
-        # DDP needs a backward pass from every process, so an empty shard runs a stand-in of weight zero.
         if self._encoded is None:
-            self._encoded = model.encode(self.sentences or self.batch[:1])
+            self._encoded = model.encode(self.sentences)
         return self._encoded
 
 
@@ -93,9 +90,6 @@ class Learner:
         self.clip = None if self.counting or self.full_batch else clip
         self.skip_unparsable = skip_unparsable
         self.parameters = list(model.parameters())
-        self.ddp = None
-        if distributed.world_size() > 1 and not (self.counting or self.full_batch):
-            self.ddp = DistributedDataParallel(_Loss(model), find_unused_parameters=True)
 
     def step(self, shards: Sequence[Shard], size: int, abandon: Callable[[], bool] = lambda: False) -> Totals:
         """Update once from `shards`, this process's part of `size` sentences, and give their loss before.
@@ -122,15 +116,14 @@ class Learner:
         if isinstance(self.optimizer, CountOptimizer):
             self.optimizer.release()
         self.model.zero_grad()
-        self.ddp = None
 
     def _accumulate(self, shards: Sequence[Shard], size: int, abandon: Callable[[], bool]) -> Totals:
         for parameter in self.parameters:
             parameter.grad = None
-        weight = 1.0 if self.counting else (distributed.world_size() if self.ddp else 1) / size
+        weight = 1.0 if self.counting else 1 / size
         totals, failure, abandoned = Totals(), None, False
         for shard in shards:
-            if shard.sentences or self.ddp:
+            if shard.sentences:
                 losses = self._backward(shard, weight)
                 totals.add(losses, shard.sentences)
                 failure = self._failure(losses, shard.sentences) if totals.skipped else None
@@ -143,16 +136,15 @@ class Learner:
             raise failure or InputError("the loss is not finite in another process, which names the sentence")
         if abandonments:
             raise Interrupted
-        if not self.ddp:
-            distributed.add_up_gradients(self.model)
+        distributed.add_up_gradients(self.model)
         return totals.over_processes()
 
     def _backward(self, shard: Shard, weight: float) -> list[float]:
-        losses = (self.ddp or self.model.loss)(shard.encoded(self.model), self.objective)
-        if losses.shape != (len(shard.sentences) or 1,):
+        losses = self.model.loss(shard.encoded(self.model), self.objective)
+        if losses.shape != (len(shard.sentences),):
             raise ValueError(f"Model.loss must give one loss a sentence, not the shape {list(losses.shape)}")
-        losses.backward(losses.isfinite().to(losses.dtype).mul_(weight if shard.sentences else 0.0))
-        return losses.tolist()[: len(shard.sentences)]
+        losses.backward(losses.isfinite().to(losses.dtype).mul_(weight))
+        return losses.tolist()
 
     def _failure(self, losses: Sequence[float], sentences: Sequence[Sentence]) -> InputError | None:
         for loss, sentence in zip(losses, sentences, strict=True):
@@ -177,14 +169,3 @@ def measure(model: Model, shards: Sequence[Shard], objective: str) -> Totals:
             totals.add(model.loss(shard.encoded(model), objective).tolist(), shard.sentences)
     model.train(training)
     return totals.over_processes()
-
-
-class _Loss(nn.Module):
-    """DDP hooks `forward`, and what training calls is `loss`."""
-
-    def __init__(self, model: Model) -> None:
-        super().__init__()
-        self.model = model
-
-    def forward(self, batch: Any, objective: str) -> Tensor:
-        return self.model.loss(batch, objective)

@@ -29,13 +29,18 @@ def folder(tmp_path_factory, pytestconfig):
         folder,
     ]
     loopback = {"GLOO_SOCKET_IFNAME": "lo0" if sys.platform == "darwin" else "lo"}
-    subprocess.run(command, cwd=pytestconfig.rootpath, env=os.environ | loopback, check=True, timeout=900)
+    with open(folder / "stderr", "w") as log:
+        launch = subprocess.run(
+            command, cwd=pytestconfig.rootpath, env=os.environ | loopback, stderr=log, timeout=900
+        )
+    assert launch.returncode == 0, (folder / "stderr").read_text()
     return folder
 
 
 @pytest.mark.parametrize("name", CASES)
 def test_two_processes_equal_one(folder, name):
-    alone, first, second = run(name), load(folder / f"{name}-0"), load(folder / f"{name}-1")
+    alone = run(name)
+    first, second = (load(folder / f"{name}-{rank}", model_class=type(alone.model)) for rank in (0, 1))
     assert same_weights(first, second)
     torch.testing.assert_close(first.state_dict(), alone.model.state_dict(), rtol=1e-8, atol=1e-8)
     assert float((folder / f"{name}-1" / "dev").read_text()) == pytest.approx(
@@ -51,3 +56,24 @@ def test_a_signal_to_one_process_stops_both_and_they_resume(folder):
 def test_a_bad_sentence_in_one_process_stops_both(folder):
     messages = sorted((folder / f"error-{rank}").read_text() for rank in (0, 1))
     assert '"lonely"' in messages[0] and "another process" in messages[1]
+
+
+def both(folder, name):
+    return [(folder / f"{name}-{rank}").read_text() for rank in (0, 1)]
+
+
+def test_no_group_outlives_training_since_its_threads_could_abort_the_exit(folder):
+    assert both(folder, "survivors") == ["0", "0"]
+
+
+def test_nothing_warns(folder):
+    assert "warning" not in (folder / "stderr").read_text().lower()
+
+
+def test_a_used_folder_stops_both(folder):
+    assert all("--overwrite" in message for message in both(folder, "refused"))
+
+
+def test_scoring_may_outlast_the_default_groups_timeout(folder):
+    first, second = both(folder, "waited")
+    assert first == second

@@ -1,12 +1,38 @@
 """What each process under torchrun runs, for test_distributed."""
 
+import os
 import signal
 import sys
+import time
+import weakref
+from datetime import timedelta
 from pathlib import Path
+
+import torch
+import torch.distributed as dist
 
 import pcfg_torch as pt
 from pcfg_torch.training import distributed, save, train
-from tests.training.toys import SMALL_PCFG, TOY, Toy, send, treebank
+from tests.training.toys import SMALL_PCFG, TOY, Toy, send, splits, treebank
+
+
+class Spare(Toy):
+    """One parameter is never used, and one only by sentences of five words."""
+
+    def __init__(self, *arguments):
+        super().__init__(*arguments)
+        self.never, self.seldom = torch.nn.Parameter(torch.ones(1)), torch.nn.Parameter(torch.ones(1))
+
+    def loss(self, batch, objective="marginal"):
+        five = batch.lengths == 5
+        return super().loss(batch, objective) + (five * self.seldom**2 if five.any() else 0)
+
+
+class Slow(Toy):
+    def parse(self, *arguments):
+        time.sleep(1)
+        return super().parse(*arguments)
+
 
 STEPWISE = {"kind": "em", "stepwise": True}
 # Of 13 sentences, batches of 3 split unevenly and leave a last one that a process has no part of.
@@ -21,6 +47,11 @@ CASES = {
         "training": {"epochs": 2, "batch_size": 3},
     },
     "adam": {"model": {"kind": TOY, "grow": True}, "training": {"epochs": 2, "batch_size": 3, "clip": 1.0}},
+    "unused": {
+        "model": f"{__name__}:Spare",
+        "optimizer": "adamw",
+        "training": {"epochs": 2, "batch_size": 3},
+    },
     "lbfgs": {"model": TOY, "optimizer": {"kind": "lbfgs", "max_iter": 3}, "training": {"epochs": 1}},
 }
 
@@ -49,7 +80,19 @@ def main(folder):
     except pt.InputError as error:
         (folder / f"error-{rank}").write_text(str(error))
 
+    try:
+        run("adam", folder / "resumed")
+    except pt.InputError as error:
+        (folder / f"refused-{rank}").write_text(str(error))
+
+    dist.group.WORLD.set_timeout(timedelta(seconds=0.2))
+    scored = train({"model": f"{__name__}:Slow"}, ["training.epochs=1"], data=splits())
+    (folder / f"waited-{rank}").write_text(str(scored.metrics["dev"]["f1"]))
+
 
 if __name__ == "__main__":
     with distributed.process_group("cpu"):
+        groups = [weakref.ref(group) for group in (dist.group.WORLD, distributed._group)]
         main(Path(sys.argv[1]))
+    survivors = Path(sys.argv[1], f"survivors-{os.environ['RANK']}")
+    survivors.write_text(str(sum(group() is not None for group in groups)))
