@@ -31,14 +31,33 @@ class CountOptimizer(Optimizer):
     def __init__(self, params: ParamsT, smoothing: float = 0.0, **options: Any) -> None:
         if not smoothing >= 0:
             raise ValueError(f"smoothing must be 0 or more, not {smoothing}")
-        self._tables: dict[int, Table] = {}
-        self._finalizer = weakref.finalize(self, _release, self._tables, id(self))
-        _watch_other_optimizers()
+        self._hold({})
         try:
             super().__init__(params, {"smoothing": smoothing, **options})
         except ValueError:
             self.release()
             raise
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A copy has copies of the tables too, and claims them unless this one has released its own."""
+        tables = list(self._tables.values()) if self._finalizer.alive else None
+        return super().__getstate__() | {"tables": tables}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        state = dict(state)
+        if "tables" in state:  # `load_state_dict` also comes here, without them.
+            tables = state.pop("tables")
+            self._hold({id(table.logits): table for table in tables or ()})
+            if tables is None:
+                self.release()
+        super().__setstate__(state)
+
+    def _hold(self, tables: dict[int, Table]) -> None:
+        self._tables = tables
+        self._finalizer = weakref.finalize(self, _release, tables, id(self))
+        _watch_other_optimizers()
+        for table in tables.values():
+            table.claim(id(self))
 
     def add_param_group(self, param_group: dict[str, Any]) -> None:
         super().add_param_group(param_group)

@@ -129,3 +129,22 @@ def test_stepwise_em_keeps_a_running_average_in_its_state():
     resumed.load_state_dict(copy.deepcopy(optimizer.state_dict()))
     step(twin, resumed, [0.0, 5.5])  # Two thirds of that and a third of these make (4/3, 2).
     torch.testing.assert_close(twin().exp(), torch.tensor([0.4, 0.6]))
+
+
+def test_a_deep_copy_of_an_optimizer_trains_its_own_tables():
+    def step(table, optimizer):
+        (-table() @ torch.tensor([3.0, 1.0])).backward()
+        optimizer.step()
+
+    table = Table(torch.zeros(2))
+    optimizer = pt.optim.EM(table.parameters(), stepwise=True)
+    step(table, optimizer)
+    other_table, other = copy.deepcopy((table, optimizer))
+    step(other_table, other)
+    assert not torch.equal(other_table(), table())
+    step(table, optimizer)
+    assert torch.equal(other_table(), table())
+    del other
+    assert table.claimed and not other_table.claimed
+    optimizer.release()
+    assert not copy.deepcopy((table, optimizer))[0].claimed
