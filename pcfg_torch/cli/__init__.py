@@ -6,8 +6,8 @@ from typing import Annotated
 import typer
 
 from pcfg_torch import __version__
-from pcfg_torch.cli import corpora, data, drawing, learning, using
-from pcfg_torch.cli.console import reporting
+from pcfg_torch.cli import check, corpora, data, drawing, learning, using
+from pcfg_torch.cli.console import reporting, with_backend
 
 __all__ = ["main"]
 
@@ -45,9 +45,10 @@ def _build() -> typer.Typer:
         "export": using.export,
         "draw": drawing.draw,
         "treebank": corpora.treebank,
+        "check": check.check,
     }
     for name, command in commands.items():
-        app.command(name)(reporting(command))
+        app.command(name)(reporting(with_backend(command)))
     data_app = typer.Typer(help="Download public corpora.", no_args_is_help=True, rich_markup_mode=None)
     data_app.command("get")(reporting(data.get))
     data_app.command("list")(reporting(data.list_corpora))

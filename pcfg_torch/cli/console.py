@@ -1,20 +1,31 @@
 """How every command talks: results on standard output, all else on standard error, and never as markup."""
 
 import functools
+import inspect
 import io
 import logging
 import os
 import sys
+import textwrap
 import warnings
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
-from typing import Any, TypeVar
+from typing import Annotated, Any, TypeVar
 
 import typer
 
 from pcfg_torch.errors import InputError
 
 Item = TypeVar("Item")
+
+_Backend = Annotated[
+    str | None,
+    typer.Option(metavar="NAME", help="The charts' path: auto, reference, tensor or triton. See pcfg check."),
+]
+_LESS_MEMORY = (
+    "Use shorter sentences, a smaller model or another device. "
+    "In training, lower training.batch_cells or data.train_max_length."
+)
 
 
 def tell(message: object) -> None:
@@ -65,6 +76,43 @@ def _drop_unwritable_output() -> None:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
 
 
+def _is_out_of_memory(error: Exception) -> bool:
+    """Torch's CPU allocator, cuBLAS and Triton say so only in words."""
+    signs = ("out of memory", "can't allocate memory", "not enough memory", "_ALLOC_FAILED")
+    return isinstance(error, MemoryError) or any(sign in str(error) for sign in signs)
+
+
+def checked_backend(name: str) -> str:
+    from pcfg_torch.kernels.backend import Backend
+
+    try:
+        Backend.parse(name)
+    except ValueError as error:
+        raise InputError(str(error)) from None
+    return name
+
+
+def with_backend(command: Callable[..., None]) -> Callable[..., None]:
+    """Give `--backend` to a command that takes `--device`, unless it has its own."""
+    signature = inspect.signature(command, eval_str=True)
+    if "device" not in signature.parameters or "backend" in signature.parameters:
+        return command
+
+    @functools.wraps(command)
+    def run(backend: str | None, **arguments: Any) -> None:
+        if backend is None:  # Some commands need no torch.
+            return command(**arguments)
+        from pcfg_torch.kernels.dispatch import use_backend
+
+        with use_backend(checked_backend(backend)):
+            command(**arguments)
+
+    option = inspect.Parameter("backend", inspect.Parameter.KEYWORD_ONLY, default=None, annotation=_Backend)
+    vars(run)["__signature__"] = signature.replace(parameters=[*signature.parameters.values(), option])
+    run.__annotations__ = command.__annotations__ | {"backend": _Backend}
+    return run
+
+
 def reporting(command: Callable[..., None]) -> Callable[..., None]:
     """Make a command end with one message, and no traceback, on whatever is the user's to fix."""
 
@@ -83,6 +131,12 @@ def reporting(command: Callable[..., None]) -> Callable[..., None]:
             raise typer.Exit(1) from None
         except OSError as error:
             tell(f"error: {InputError(error.strerror or str(error), error.filename)}")
+            raise typer.Exit(1) from None
+        except (MemoryError, RuntimeError) as error:
+            if not _is_out_of_memory(error):
+                raise
+            cause = textwrap.shorten(str(error), 200, placeholder=" ...")
+            tell(f"error: out of memory{f' ({cause})' if cause else ''}. {_LESS_MEMORY}")
             raise typer.Exit(1) from None
         except KeyboardInterrupt:
             tell("interrupted")

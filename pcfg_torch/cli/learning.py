@@ -29,6 +29,7 @@ def train(
         bool, Option("--show-config", help="Print every key with its value, and do not train.")
     ] = False,
     device: Annotated[str | None, Option(metavar="NAME", help="Short for device=NAME.")] = None,
+    backend: Annotated[str | None, Option(metavar="NAME", help="Short for backend=NAME.")] = None,
     encoding: Annotated[str | None, Option(metavar="NAME", help="Short for data.encoding=NAME.")] = None,
 ) -> None:
     """Train a model, score it, and write its run folder.
@@ -44,9 +45,8 @@ def train(
     from pcfg_torch import training
 
     options.find_classes_here()
-    flags = [
-        f"{key}={value}" for key, value in {"device": device, "data.encoding": encoding}.items() if value
-    ]
+    short = {"device": device, "backend": backend, "data.encoding": encoding}
+    flags = [f"{key}={value}" for key, value in short.items() if value]
     config = training.load_config(file, [*(overrides or ()), *flags])
     if show_config:
         print(yaml.safe_dump(config.resolved(), sort_keys=False, allow_unicode=True), end="")
