@@ -19,6 +19,7 @@ from pcfg_torch.storage.tensor_files import read_tensor_file, write_tensor_file
 _log = logging.getLogger(__name__)
 
 MODEL_FILE, CHECKPOINT_FILE = "model.safetensors", "checkpoint.safetensors"
+REPLACEMENT_FOLDER = "replacement.partial"  # In a run folder: the unfinished run that is to overwrite it.
 
 
 def save(model: Model, path: str | os.PathLike[str]) -> None:
@@ -46,7 +47,7 @@ def load(
         if not (file / MODEL_FILE).exists():
             remedy = "its run is unfinished; go on with --resume" if unfinished else "is it a run folder?"
             raise InputError(f"this folder has no {MODEL_FILE}: {remedy}", file)
-        if unfinished:
+        if unfinished or (file / REPLACEMENT_FOLDER / CHECKPOINT_FILE).exists():
             _log.warning("%s: this run is unfinished, so its model may be that of an earlier run", file)
         file /= MODEL_FILE
     if not file.exists():
@@ -97,6 +98,8 @@ def find_device(name: str | torch.device) -> torch.device:
     """The device called `name`, checked to exist. `auto` is CUDA where there is one."""
     if name == "auto":
         name = "cuda" if torch.cuda.is_available() else "cpu"
+    if str(name).partition(":")[0] == "mps":
+        raise InputError("the device mps cannot be used, since exact charts need float64; use cpu")
     try:
         return torch.empty(0, device=name).device
     except (RuntimeError, AssertionError, ImportError) as error:

@@ -3,44 +3,82 @@
 import json
 import shutil
 from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
+import filelock
 import yaml
 
 from pcfg_torch.errors import InputError
 from pcfg_torch.models import Model
-from pcfg_torch.storage.models import CHECKPOINT_FILE, MODEL_FILE, make_folder, save
+from pcfg_torch.storage.models import CHECKPOINT_FILE, MODEL_FILE, REPLACEMENT_FOLDER, make_folder, save
 from pcfg_torch.storage.tensor_files import read_tensor_file, write_atomically, write_tensor_file
 from pcfg_torch.training.reporting import CURVES_FILE, HISTORY_FILE, TENSORBOARD_FOLDER, to_json
 
 CONFIG_FILE, METRICS_FILE = "config.yaml", "metrics.json"
+_LOCK_FILE = ".lock"
 
 # These say where and how visibly a run goes on, not what it learns, so a resumed run may change them.
-_FREE_KEYS = ("output", "device", "training.checkpoint_seconds", "training.tensorboard")
+_FREE_KEYS = {"output", "device", "backend", "training.checkpoint_seconds", "training.tensorboard"}
+_FREE_KEYS.add(
+    "data.cleaning.punctuation_tags"
+)  # Its default has grown; the corpus's digest shows any effect.
+
+
+@contextmanager
+def claim(path: Path) -> Iterator[None]:
+    """Keep other runs out of a folder. The system drops the lock with its process, however that ends."""
+    new_folders = [folder for folder in (path, *path.parents) if not folder.exists()]
+    make_folder(path)
+    lock = filelock.FileLock(path / _LOCK_FILE, timeout=0)
+    try:
+        lock.acquire()
+    except filelock.Timeout:
+        raise InputError(
+            "another run is using this folder; wait for it, or choose another output", path
+        ) from None
+    except (OSError, NotImplementedError):  # The folder is read-only, or its file system has no locks.
+        pass
+    try:
+        _promote_replacement(path)  # In case a kill cut that short.
+        yield
+    finally:
+        if not any((path / REPLACEMENT_FOLDER / name).exists() for name in (CHECKPOINT_FILE, METRICS_FILE)):
+            _discard_replacement(path)
+        with suppress(OSError):
+            (path / _LOCK_FILE).unlink()
+        lock.release()
+        with suppress(OSError):
+            for folder in new_folders:
+                folder.rmdir()
 
 
 class RunFolder:
-    """A run is finished once it has metrics.json, which is written last."""
+    """A run is finished once it has metrics.json, which is written last.
+
+    A run that overwrites another works in a subfolder until it has finished. `path` is where it works.
+    """
 
     def __init__(self, path: Path, config: Mapping[str, Any], overwrite: bool, resume: bool) -> None:
         if overwrite and resume:
             raise InputError("choose one of --overwrite and --resume")
-        self.path, self.config = path, config
         used = any(
             (path / name).exists() for name in (CONFIG_FILE, MODEL_FILE, CHECKPOINT_FILE, METRICS_FILE)
         )
+        replacing = (used and overwrite) or (path / REPLACEMENT_FOLDER / CHECKPOINT_FILE).exists()
+        self.output, self.config = path, config
+        self.path = path / REPLACEMENT_FOLDER if replacing else path
         self.resuming = used and resume
         if self.resuming:
             self._check_same_config()
         elif used and not overwrite:
-            state = (
-                "a run" if (path / METRICS_FILE).exists() else "an unfinished run; --resume goes on with it"
-            )
+            finished = (self.path / METRICS_FILE).exists()
+            state = "a run" if finished else "an unfinished run; --resume goes on with it"
             raise InputError(
                 f"this folder holds {state}; --overwrite replaces it, or choose another output", path
             )
-        self._begun = self.resuming and (path / CHECKPOINT_FILE).exists()
+        self._begun = self.resuming and (self.path / CHECKPOINT_FILE).exists()
 
     def finished(self) -> tuple[dict[str, Any], list[Any]] | None:
         """The metrics and history, if the run being resumed has already ended."""
@@ -77,20 +115,16 @@ class RunFolder:
     def finish(self, metrics: Mapping[str, Any]) -> None:
         write_atomically(self.path / METRICS_FILE, to_json(metrics, indent=2) + "\n")
         (self.path / CHECKPOINT_FILE).unlink(missing_ok=True)
+        _promote_replacement(self.output)
 
     def _begin(self) -> None:
-        """Clear an old run only when the new one first saves, and its model only by replacing it."""
-        if self._begun:
-            return
-        make_folder(self.path)
-        # Written aside first, so that a full disk is found before anything is removed.
-        staged = self.path / f".{CONFIG_FILE}.new"
-        write_atomically(staged, yaml.safe_dump(dict(self.config), sort_keys=False, allow_unicode=True))
-        for name in (METRICS_FILE, CHECKPOINT_FILE, HISTORY_FILE, CURVES_FILE):
-            (self.path / name).unlink(missing_ok=True)
-        shutil.rmtree(self.path / TENSORBOARD_FOLDER, ignore_errors=True)
-        staged.replace(self.path / CONFIG_FILE)
-        self._begun = True
+        """Nothing is written until the run first saves, so that a mistaken config leaves nothing behind."""
+        if not self._begun:
+            make_folder(self.path)
+            _clear(self.path)
+            text = yaml.safe_dump(dict(self.config), sort_keys=False, allow_unicode=True)
+            write_atomically(self.path / CONFIG_FILE, text)
+            self._begun = True
 
     def _check_same_config(self) -> None:
         try:
@@ -109,9 +143,38 @@ class RunFolder:
             )
 
 
+def _clear(folder: Path) -> None:
+    """Remove a run's files, but for its config and model, which go only by being replaced."""
+    for name in (METRICS_FILE, CHECKPOINT_FILE, HISTORY_FILE, CURVES_FILE):
+        (folder / name).unlink(missing_ok=True)
+    shutil.rmtree(folder / TENSORBOARD_FOLDER, ignore_errors=True)
+
+
+def _promote_replacement(folder: Path) -> None:
+    """Move a finished replacement over the old run. This needs no space, and may be repeated if cut short."""
+    replacement = folder / REPLACEMENT_FOLDER
+    if not (replacement / METRICS_FILE).exists():
+        return
+    if (replacement / CONFIG_FILE).exists():
+        _clear(folder)
+    for name in (CONFIG_FILE, MODEL_FILE, HISTORY_FILE, CURVES_FILE, TENSORBOARD_FOLDER, METRICS_FILE):
+        with suppress(FileNotFoundError):
+            (replacement / name).replace(folder / name)
+    _discard_replacement(folder)
+
+
+def _discard_replacement(folder: Path) -> None:
+    replacement = folder / REPLACEMENT_FOLDER
+    with suppress(OSError):
+        _clear(replacement)
+        for name in (CONFIG_FILE, MODEL_FILE):
+            (replacement / name).unlink(missing_ok=True)
+        replacement.rmdir()
+
+
 def _flatten(section: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
     for key, value in section.items():
-        if isinstance(value, dict) and key != "curriculum":  # Which may be null, so compares as a whole.
+        if isinstance(value, dict) and key not in ("curriculum", "split"):  # These may be null.
             yield from _flatten(value, f"{prefix}{key}.")
         else:
             yield f"{prefix}{key}", value

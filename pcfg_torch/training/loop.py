@@ -13,6 +13,7 @@ import torch
 
 from pcfg_torch.corpus import Sentence, batch_by_length
 from pcfg_torch.errors import InputError
+from pcfg_torch.kernels import dispatch
 from pcfg_torch.models import Data, Model
 from pcfg_torch.optim import MLE
 from pcfg_torch.storage.models import pack
@@ -21,6 +22,7 @@ from pcfg_torch.training.config.schema import TrainingConfig
 from pcfg_torch.training.interrupts import Interrupts
 from pcfg_torch.training.optimizers import make_optimizer
 from pcfg_torch.training.reporting import Reporter
+from pcfg_torch.training.seeds import seed_all
 from pcfg_torch.training.steps import Learner, Shard, Totals, measure
 
 _BATCH_SIZE = 16  # For optimizers that step after each batch, where the config gives none.
@@ -45,9 +47,7 @@ class Job:
         """Seed torch for a place in the run. A resumed run then draws the same numbers, with no state."""
         digest = hashlib.sha256(repr((self.seed, *place)).encode()).digest()
         seed = int.from_bytes(digest[:7], "little")
-        torch.default_generator.manual_seed(seed)
-        if self.device.type == "cuda":
-            torch.cuda.manual_seed(seed)
+        seed_all(seed, self.device)
         return seed
 
 
@@ -59,6 +59,7 @@ class Position:
     step: int = 0
     seconds: float = 0.0
     totals: Totals = field(default_factory=Totals)
+    paths: list[str] = field(default_factory=list)  # Those that this epoch's charts have taken.
     last_loss: float | None = None
     best_dev: tuple[int, float] | None = None  # Sentences with no parse, then the loss of the others.
     best_tensors: Mapping[str, torch.Tensor] | None = None
@@ -130,7 +131,7 @@ class Trial:
             with job.reporter.task(self._title()):
                 stage.prepare(Data(job.train, job.dev, self._batches))
             self.model.to(job.device, job.dtype).train()
-        distributed.share_parameters(self.model)
+        distributed.share_tensors(self.model.parameters())
         if (job.options.epochs if stage.epochs is None else stage.epochs) == 0:
             self.stage_index += 1
         else:
@@ -202,7 +203,9 @@ class Trial:
             job.reseed(*place, position.step, distributed.rank())
             if job.options.lr_decay:
                 self._decay(learner, (position.epoch + position.step / len(steps)) / self._epochs)
-            position.totals += learner.step(steps[index], sizes[index], abandon)
+            with dispatch.recording() as paths:
+                position.totals += learner.step(steps[index], sizes[index], abandon)
+            position.paths = sorted({*position.paths, *paths})
             position.step += 1
             position.seconds += time.perf_counter() - started
             if not learner.full_batch:
@@ -219,6 +222,8 @@ class Trial:
         job, totals, options = self.job, position.totals, self.job.options
         if not totals.sentences:
             raise InputError(f"none of the {totals.skipped:,} training sentences has a parse")
+        if not (learner.counting or learner.full_batch):  # Running statistics differ between processes.
+            distributed.share_tensors(buffer for buffer in self.model.buffers() if buffer.is_contiguous())
         self.epochs_done += 1
         position.epoch += 1
         row: dict[str, Any] = {
@@ -226,14 +231,16 @@ class Trial:
             "stage": self.stages[self.stage_index].name,
             "epoch": self.epochs_done,
             "sentences": totals.sentences,
+            "words": totals.words,
             "skipped": totals.skipped,
             "log_likelihood": -totals.loss,
             "loss": totals.per_word,
             "seconds": position.seconds,
+            "paths": position.paths,
         }
         whole = limit == self._lengths[-1]  # Nothing stops a stage while its curriculum still grows.
         if (dev := self._measure_dev(learner)) is not None:
-            row |= {"dev_loss": dev.per_word, "dev_perplexity": dev.perplexity, "dev_skipped": dev.skipped}
+            row |= _dev_scores(dev)
             if options.patience:
                 self._keep_best(position, dev, whole)
         if job.evaluate and options.evaluate_every and self.epochs_done % options.evaluate_every == 0:
@@ -246,7 +253,7 @@ class Trial:
         elif position.epoch >= self._epochs:
             position.stopped = "epochs"
         position.last_loss = totals.per_word if whole else None
-        position.step, position.seconds, position.totals = 0, 0.0, Totals()
+        position.step, position.seconds, position.totals, position.paths = 0, 0.0, Totals(), []
         job.reporter.epoch(row)
         if isinstance(learner.optimizer, MLE):  # Its loss is that of the weights before any counting.
             job.reporter.say(f"{self._title()}: counted {totals.sentences:,} sentences")
@@ -280,12 +287,12 @@ class Trial:
             )
             self.summary |= {"log_likelihood": -train.loss, "loss": train.per_word, "skipped": train.skipped}
         if (dev := self._measure_dev(learner)) is not None:
-            self.summary |= {
-                "dev_loss": dev.per_word,
-                "dev_perplexity": dev.perplexity,
-                "dev_skipped": dev.skipped,
-            }
+            self.summary |= _dev_scores(dev)
 
     def _title(self) -> str:
         restarts, stage = self.job.options.restarts, self.stages[self.stage_index]
         return f"start {self.restart + 1}/{restarts}, {stage.name}" if restarts > 1 else stage.name
+
+
+def _dev_scores(dev: Totals) -> dict[str, float]:
+    return {"dev_loss": dev.per_word, "dev_perplexity": dev.perplexity, "dev_skipped": dev.skipped}

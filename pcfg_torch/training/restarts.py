@@ -12,6 +12,7 @@ from pcfg_torch.models import Model
 from pcfg_torch.storage.models import unpack
 from pcfg_torch.training.interrupts import Interrupted
 from pcfg_torch.training.loop import Job, Trial
+from pcfg_torch.training.seeds import own_random_state
 
 State = Mapping[str, Any]
 
@@ -39,8 +40,7 @@ class Restarts:
 
     def run(self, state: State | None = None) -> Trial:
         """The finished trial of the best start."""
-        devices = [self.job.device] if self.job.device.type == "cuda" else []
-        with torch.random.fork_rng(devices), torch.enable_grad(), self.job.interrupts:
+        with own_random_state(self.job.device), torch.enable_grad(), self.job.interrupts:
             try:
                 if state:
                     self.summaries, self.best = state["summaries"], state["best"]

@@ -3,31 +3,32 @@
 import hashlib
 import time
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import asdict, dataclass
+from contextlib import ExitStack
+from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 import torch
 
-from pcfg_torch.corpus import ReadCounts, Sentence, clean
+from pcfg_torch.corpus import Sentence
 from pcfg_torch.errors import InputError
 from pcfg_torch.inference import SentenceLike, as_sentence, visible
+from pcfg_torch.kernels import dispatch
 from pcfg_torch.models import Model
 from pcfg_torch.storage.kinds import kind_of
 from pcfg_torch.storage.models import load
 from pcfg_torch.training import distributed
 from pcfg_torch.training.config.files import ConfigLike, Overrides, load_config
-from pcfg_torch.training.config.schema import SPLITS, Config, expand
-from pcfg_torch.training.folders import RunFolder
+from pcfg_torch.training.config.schema import Config, expand
+from pcfg_torch.training.folders import RunFolder, claim
 from pcfg_torch.training.loop import Job
 from pcfg_torch.training.reporting import CURVES_FILE, Reporter, Row, plot_curves
 from pcfg_torch.training.restarts import Restarts
 from pcfg_torch.training.scoring import baselines_for, choose_protocol, evaluate
-from pcfg_torch.training.splits import read_split, within_training_lengths
+from pcfg_torch.training.seeds import own_random_state, seed_all
+from pcfg_torch.training.splits import Splits, files_of, read_splits, within_training_lengths
 from pcfg_torch.training.summaries import MEASURES, format_metrics
-
-Splits = Mapping[str, Sequence[Sentence]]
 
 
 @dataclass(frozen=True, repr=False)
@@ -65,16 +66,22 @@ def train(
     config = load_config(config, overrides)
     if config.grid:
         raise InputError("this config has a grid or several seeds; run it with sweep")
-    with distributed.process_group(config.device) as device:
-        path = Path(expand(config.output)).expanduser() if config.output else None
+    path = Path(expand(config.output)).expanduser() if config.output else None
+    with distributed.process_group(config.device) as device, ExitStack() as stack:
+        stack.enter_context(dispatch.use_backend(dispatch.resolve(config.backend)))
+        if path:
+            distributed.in_first(lambda: stack.enter_context(claim(path)))
         folder = RunFolder(path, config.resolved(), overwrite, resume) if path else None
         finished = folder and folder.finished()
-        distributed.add_up([0])  # Every process has looked at the folder before the first writes to it.
+        distributed.wait_for_all()  # Every process has looked at the folder before the first writes to it.
         if path and finished:
             return Run(config, load(path, device, model_class=config.model_class()), *finished, path)
         first = distributed.rank() == 0
-        with Reporter(path if first else None, progress and first, config.training.tensorboard) as reporter:
+        logs = folder.path if folder and first else None
+        with Reporter(logs, progress and first, config.training.tensorboard) as reporter:
             model, metrics = _train(config, data or {}, device, folder, reporter)
+        if folder:
+            distributed.in_first(lambda: folder.finish(metrics))
         return Run(config, model, distributed.share_json(metrics), reporter.history, path)
 
 
@@ -111,7 +118,7 @@ def _train(
     reporter: Reporter,
 ) -> tuple[Model, dict[str, Any]]:
     started, first = time.perf_counter(), distributed.rank() == 0
-    splits, counts = _read(config, given, reporter)
+    splits, counts = read_splits(config.data, given, reporter)
     job = _job(config, splits, device, reporter)
 
     def build() -> Model:
@@ -123,7 +130,7 @@ def _train(
     if folder:
         corpus = _digest([*job.train, *job.dev])
         state = folder.read_checkpoint(corpus)
-        distributed.add_up([0])
+        distributed.wait_for_all()
         save = partial(folder.write_checkpoint, corpus=corpus) if first else None
     restarts = Restarts(job, config.model_class(), build, save)
     trial = restarts.run(state)
@@ -137,46 +144,26 @@ def _train(
         "restarts": restarts.summaries or [{"restart": 0, **trial.summary}],
         "baselines": {},
         "data": counts,
+        "files": files_of(splits),
+        "device": str(device),
+        "backend": dispatch.resolve(config.backend),
     }
-    for split in ("dev", "test"):
-        if sentences := splits[split]:
-            with reporter.task(f"scoring {split}", len(sentences)) as advance:
-                metrics[split] = _evaluate(
-                    config, trial.model, sentences, config.evaluation.likelihood, advance
-                )
-                metrics["baselines"][split] = baselines_for(
-                    trial.model, sentences, config.evaluation.protocol
-                )
+    with dispatch.recording() as scoring_paths:
+        for split in ("dev", "test"):
+            if sentences := splits[split]:
+                options = config.evaluation
+                with reporter.task(f"scoring {split}", len(sentences)) as advance:
+                    metrics[split] = _evaluate(config, trial.model, sentences, options.likelihood, advance)
+                    metrics["baselines"][split] = baselines_for(trial.model, sentences, options.protocol)
+    epochs = [row for row in reporter.history if "words" in row]  # The first release did not count them.
+    words, seconds = (sum(row[key] for row in epochs) for key in ("words", "seconds"))
+    training_paths = {path for row in epochs for path in row["paths"]}
+    metrics["paths"] = {"train": sorted(training_paths), "scoring": sorted(scoring_paths)}
+    metrics["words_per_second"] = words / seconds if seconds else None
     metrics["seconds"] = time.perf_counter() - started
     if folder:
         plot_curves({"": reporter.history}, folder.path / CURVES_FILE)
-        folder.finish(metrics)
     return trial.model, metrics
-
-
-def _read(
-    config: Config, given: Mapping[str, Iterable[SentenceLike]], reporter: Reporter
-) -> tuple[Splits, dict[str, Any]]:
-    if strangers := set(given) - set(SPLITS):
-        raise InputError(f"data has {', '.join(strangers)}, but the splits are train, dev and test")
-    splits, tallies, cleaning = {}, {}, config.data.cleaning
-    for split in SPLITS:
-        counts = ReadCounts()
-        if split in given:
-            cleaned = [clean(as_sentence(sentence), cleaning) for sentence in given[split]]
-            splits[split] = [
-                s for s in cleaned if cleaning.min_length <= len(s) <= (cleaning.max_length or len(s))
-            ]
-            counts.sentences = len(splits[split])
-            counts.too_short = sum(len(s) < cleaning.min_length for s in cleaned)
-            counts.too_long = len(cleaned) - counts.sentences - counts.too_short
-        else:
-            with reporter.task(f"reading {split}"):
-                splits[split] = read_split(config.data, split, counts)
-        if splits[split]:
-            tallies[split] = {key: value for key, value in asdict(counts).items() if key != "first_error"}
-            reporter.say(f"{split}: {counts}")
-    return splits, tallies
 
 
 def _job(config: Config, splits: Splits, device: torch.device, reporter: Reporter) -> Job:
@@ -237,8 +224,8 @@ def _evaluate(
     advance: Callable[[], None] = lambda: None,
 ) -> dict[str, Any]:
     options = config.evaluation
-    with torch.random.fork_rng([model.device] if model.device.type == "cuda" else []):
-        torch.manual_seed(config.seed)  # A likelihood may be a sampled bound.
+    with own_random_state(model.device):
+        seed_all(config.seed, model.device)  # A likelihood may be a sampled bound.
         return evaluate(
             model,
             sentences,

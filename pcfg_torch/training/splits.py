@@ -1,15 +1,75 @@
-"""Reading the corpora that a config names."""
+"""Reading the corpora that a config names, and holding dev and test out of one."""
 
 import logging
-from collections.abc import Sequence
+import random
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import asdict
+from typing import Any
 
-from pcfg_torch.corpus import ReadCounts, Sentence, read
+from pcfg_torch.corpus import ReadCounts, Sentence, clean, read
 from pcfg_torch.corpus.sources import MissingCorpusError
 from pcfg_torch.downloads import download_command
 from pcfg_torch.errors import InputError
-from pcfg_torch.training.config.schema import DataConfig, expand
+from pcfg_torch.inference import SentenceLike, as_sentence
+from pcfg_torch.training.config.schema import SPLITS, DataConfig, HeldOut, expand
+from pcfg_torch.training.reporting import Reporter
 
 _log = logging.getLogger(__name__)
+
+Splits = Mapping[str, Sequence[Sentence]]
+
+
+def read_splits(
+    data: DataConfig, given: Mapping[str, Iterable[SentenceLike]], reporter: Reporter
+) -> tuple[Splits, dict[str, Any]]:
+    """The cleaned sentences of each split, and their counts. `given` takes the place of the config's files."""
+    if strangers := set(given) - set(SPLITS):
+        raise InputError(f"data has {', '.join(strangers)}, but the splits are train, dev and test")
+    splits: dict[str, list[Sentence]] = {}
+    tallies: dict[str, dict[str, Any]] = {}
+    for split in SPLITS:
+        counts = ReadCounts()
+        if split in given:
+            splits[split] = _clean_given(given[split], data, counts)
+        elif split in splits:  # It was held out of train.
+            tallies[split] = asdict(ReadCounts(len(splits[split]))) | {"held_out": True}
+        else:
+            with reporter.task(f"reading {split}"):
+                splits[split] = read_split(data, split, counts)
+        if counts.sentences:
+            tallies[split] = asdict(counts)
+            reporter.say(f"{split}: {counts}")
+        if split == "train" and data.split and splits["train"]:
+            splits = hold_out(splits["train"], data.split)
+            sizes = ", ".join(f"{len(sentences):,} for {name}" for name, sentences in splits.items())
+            reporter.say(f"split into {sizes}")
+    for tally in tallies.values():
+        del tally["first_error"]
+    return splits, tallies
+
+
+def hold_out(sentences: Sequence[Sentence], sizes: HeldOut) -> dict[str, list[Sentence]]:
+    """Train, and whichever of dev and test has a size. Each keeps the corpus's order."""
+    draw = random.Random(sizes.seed)
+    rest = sorted(range(len(sentences)), key=lambda _: draw.random())  # Python keeps only `random` stable.
+    chosen = {}
+    for split, size in {"test": sizes.test, "dev": sizes.dev}.items():  # So test does not depend on dev.
+        if size:
+            count = int(size) if size >= 1 else max(1, round(size * len(sentences)))
+            chosen[split], rest = rest[:count], rest[count:]
+    if not rest:
+        raise InputError(f"data.split leaves none of the {len(sentences):,} sentences to train on; lower it")
+    chosen["train"] = rest
+    return {split: [sentences[i] for i in sorted(chosen[split])] for split in SPLITS if split in chosen}
+
+
+def files_of(splits: Splits) -> dict[str, list[str]]:
+    """The files that each split's sentences came from."""
+    return {
+        split: list(dict.fromkeys(str(each.file) for each in sentences if each.file))
+        for split, sentences in splits.items()
+        if sentences
+    }
 
 
 def read_split(data: DataConfig, split: str, counts: ReadCounts) -> list[Sentence]:
@@ -32,7 +92,9 @@ def read_split(data: DataConfig, split: str, counts: ReadCounts) -> list[Sentenc
             f"fetch it with `{command}`, or point PCFG_DATA at your copy" if command else "check the path"
         )
         if command and split != "train":
-            remedy += "; to train on a corpus of your own, also set data.dev and data.test, or make them null"
+            remedy += (
+                "; with a corpus of your own, also set data.dev and data.test (null will do), or data.split"
+            )
         raise InputError(f"no such file or folder (data.{split}); {remedy}", error.file) from None
     if counts.bad:
         _log.warning("data.%s: %s", split, counts)
@@ -42,3 +104,15 @@ def read_split(data: DataConfig, split: str, counts: ReadCounts) -> list[Sentenc
 def within_training_lengths(sentences: Sequence[Sentence], data: DataConfig) -> list[Sentence]:
     longest = data.train_max_length or float("inf")
     return [sentence for sentence in sentences if data.train_min_length <= len(sentence) <= longest]
+
+
+def _clean_given(sentences: Iterable[SentenceLike], data: DataConfig, counts: ReadCounts) -> list[Sentence]:
+    cleaning = data.cleaning
+    cleaned = [clean(as_sentence(sentence), cleaning) for sentence in sentences]
+    kept = [
+        each for each in cleaned if cleaning.min_length <= len(each) <= (cleaning.max_length or len(each))
+    ]
+    counts.sentences = len(kept)
+    counts.too_short = sum(len(each) < cleaning.min_length for each in cleaned)
+    counts.too_long = len(cleaned) - counts.sentences - counts.too_short
+    return kept

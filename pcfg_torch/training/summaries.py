@@ -37,6 +37,17 @@ def format_metrics(metrics: Mapping[str, Any]) -> str:
     text = f"trained on {train['sentences']:,} sentences for {train.get('epochs', 0)} epoch(s)"
     if train.get("log_likelihood") is not None and train.get("loss") is not None:
         text += f": log-likelihood {train['log_likelihood']:,.1f}, {train['loss']:.4f} nats a word"
+    if speed := metrics.get("words_per_second"):
+        paths = f" (path: {', '.join(metrics['paths']['train'])})" if metrics["paths"]["train"] else ""
+        text += f"\n{speed:,.0f} words a second on {metrics['device']}{paths}"
+    for split in ("dev", "test"):
+        if files := metrics.get("files", {}).get(split):
+            counts = metrics["data"][split]
+            origin = "held out of" if counts.get("held_out") else "from"
+            named = (
+                " and ".join(files) if len(files) < 3 else f"{len(files)} files, {files[0]} to {files[-1]}"
+            )
+            text += f"\n{split}: {counts['sentences']:,} sentence(s) {origin} {named}"
     return f"{text}\n\n{format_table(rows)}" if rows else text
 
 

@@ -5,7 +5,7 @@ import signal
 import pytest
 
 from pcfg_torch.locations import shipped_configs
-from pcfg_torch.training import load, load_config, parse, train
+from pcfg_torch.training import Failures, load, load_config, parse, save, score, train
 from pcfg_torch.training.steps import Learner
 from tests.training.toys import same_weights, treebank
 
@@ -22,11 +22,37 @@ SMALL = {
 }
 
 
-@pytest.mark.parametrize("name", [name for name in shipped_configs() if not name.endswith("_ptb")])
-def test_an_interrupted_run_ends_the_same_and_its_model_parses(name, tmp_path, monkeypatch):
-    shipped, data = load_config(name), {"train": treebank(12), "dev": treebank(3, seed=1), "test": []}
+NAMES = [name for name in shipped_configs() if not name.endswith("_ptb")]
+
+
+def made_small(name, folder):
+    shipped = load_config(name)
     small = {f"model.{key}": value for key, value in SMALL.items() if key in shipped.model}
-    config = load_config(shipped, small | {"training.epochs": 2, "training.restarts": 1, "output": None})
+    if shipped.model["kind"] == "grammar":
+        rules = "S -> NP VP\nNP -> D N\nN -> 'big' N | 'dog' | 'cat' | 'owl'\nD -> 'the' | 'a'\n"
+        (file := folder / "toy.pcfg").write_text(rules + "VP -> V NP | V 'away'\nV -> 'saw' | 'led'\n")
+        small["model.file"] = str(file)
+    return load_config(shipped, small | {"training.epochs": 2, "training.restarts": 1, "output": None})
+
+
+@pytest.mark.parametrize("name", shipped_configs())
+def test_it_trains_and_parses_on_another_device_as_on_the_cpu(name, tmp_path):
+    config, text = made_small(name, tmp_path), sorted(treebank(), key=len)[:6]
+    model = train(config, ["device=sim"], data={"train": text, "dev": text[:2], "test": []}).model
+    assert model.device.type == "sim"
+    failures, words = Failures(), [each.words for each in parse(model, text)]
+    assert words == [each.words for each in text]
+    scores = list(score(model, text, failures=failures))
+    assert failures.no_parse == 0 and model.score([]).shape == (0,)
+    save(model, tmp_path)
+    if name.startswith("compound"):  # Its score is a sampled bound.
+        return
+    assert scores == pytest.approx(list(score(load(tmp_path), text)), rel=1e-4, abs=1e-4)
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_an_interrupted_run_ends_the_same_and_its_model_parses(name, tmp_path, monkeypatch):
+    config, data = made_small(name, tmp_path), {"train": treebank(12), "dev": treebank(3, seed=1), "test": []}
     step, steps, stop_at = Learner.step, [], None
 
     def counted_step(*arguments):

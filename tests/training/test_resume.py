@@ -20,7 +20,7 @@ def no_trap():
 
 
 def outcome(run):
-    return [row | {"seconds": 0} for row in run.history], run.metrics | {"seconds": 0}
+    return [row | {"seconds": 0} for row in run.history], run.metrics | {"seconds": 0, "words_per_second": 0}
 
 
 @pytest.mark.parametrize(

@@ -98,3 +98,13 @@ def splits():
 def same_weights(first, second):
     a, b = first.state_dict(), second.state_dict()
     return a.keys() == b.keys() and all(torch.equal(a[name], b[name]) for name in a)
+
+
+def neural_losses(device, backend):
+    """The loss before each of three steps of the shipped `neural`, made tiny, and the paths that it took."""
+    sizes = {"model.nonterminals": 2, "model.preterminals": 3, "model.width": 8, "training.epochs": 3}
+    data = {"train": ["the dog ran off", "a cat ran", "the cat"], "dev": [], "test": []}
+    run = pt.training.train(
+        "neural", sizes | {"device": device, "backend": backend, "output": None}, data=data
+    )
+    return [row["loss"] for row in run.history], run.metrics["paths"]["train"]

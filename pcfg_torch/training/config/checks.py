@@ -1,10 +1,13 @@
 """Validating a config, with messages that name the key and suggest the right one."""
 
+import reprlib
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
+from numbers import Real
 from typing import Any, get_args
 
 from pydantic import BaseModel, ValidationError
+from torch import Tensor
 
 from pcfg_torch.corpus import Cleaning
 from pcfg_torch.errors import InputError
@@ -45,13 +48,27 @@ def validate(raw: Mapping[str, Any]) -> Config:
             known += [f"data.{split}.cleaning.{key}" for key in _keys(Cleaning)]
             checked(config.data.cleaning_of, source, under=["data", split, "cleaning"])
     optimizer = config.optimizer_section()
-    options = [f"optimizer.{key}" for key in optimizer_options(str(optimizer["kind"]))]
-    for key in optimizer:
-        if key != "kind" and f"optimizer.{key}" not in options:
-            raise InputError(_unknown(f"optimizer.{key}", [*known, *options]))
+    defaults = optimizer_options(str(optimizer.pop("kind")))
+    for key, value in optimizer.items():
+        if key not in defaults:
+            raise InputError(_unknown(f"optimizer.{key}", [*known, *(f"optimizer.{k}" for k in defaults)]))
+        if expected := _mismatch(value, defaults[key]):
+            raise InputError(f"optimizer.{key} is {reprlib.repr(value)}, but should be {expected}.")
     choose_decoder(config.model_class(), config.evaluation.decoder)
     choose_protocol(settings, config.evaluation.protocol)
     return config
+
+
+def _mismatch(value: Any, default: Any) -> str | None:
+    """What an optimizer's option should be, judging by its default, if `value` is something else."""
+    if isinstance(default, bool):
+        return "true or false, without quotes" if isinstance(value, str) else None
+    if isinstance(default, Real):
+        return None if isinstance(value, Real | Tensor) else "a number, without quotes"
+    if isinstance(default, tuple) and default:
+        fits = isinstance(value, list | tuple) and not any(map(_mismatch, value, default))
+        return None if fits else f"a list such as {list(default)}"
+    return None
 
 
 def _explain(problem: Mapping[str, Any], under: Sequence[str], known: Sequence[str]) -> str:
@@ -63,7 +80,7 @@ def _explain(problem: Mapping[str, Any], under: Sequence[str], known: Sequence[s
     if problem["type"] == "value_error":
         return f"{key}: {problem['msg'].removeprefix('Value error, ')}."
     expected = "should be a mapping of keys" if problem["type"] == "model_type" else problem["msg"]
-    return f"{key} is {problem['input']!r}, but {expected.replace('Input should', 'should', 1)}."
+    return f"{key} is {reprlib.repr(problem['input'])}, but {expected.replace('Input should', 'should', 1)}."
 
 
 def _unknown(key: str, known: Sequence[str]) -> str:

@@ -17,6 +17,8 @@ from pcfg_torch.training.config.schema import SPLITS, Config
 ConfigLike = Config | Mapping[str, Any] | str | os.PathLike[str]
 Overrides = Iterable[str] | Mapping[str, Any]
 
+_MAX_DEPTH = 50
+
 
 def load_config(source: ConfigLike, overrides: Overrides = ()) -> Config:
     """A validated config from a file, a shipped config's name, a dict or another config.
@@ -121,7 +123,18 @@ def _parse_override(text: str) -> tuple[str, Any]:
 
 
 class _Loader(yaml.SafeLoader):
-    """Reads 1e-3 as a number and dates as text, and refuses a key that is given twice."""
+    """Reads 1e-3 as a number and dates as text, and refuses a key that is given twice and endless nesting."""
+
+    _depth = 0
+
+    def compose_node(self, parent: yaml.Node | None, index: int) -> yaml.Node | None:
+        mark = self.peek_event().start_mark
+        self._depth += 1
+        node = super().compose_node(parent, index) if self._depth <= _MAX_DEPTH else None
+        self._depth -= 1
+        if node is None or node.end_mark is None:  # An alias within its own anchor has no end yet.
+            raise yaml.MarkedYAMLError(None, None, f"it nests more than {_MAX_DEPTH} levels deep", mark)
+        return node
 
     def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
         seen = set()

@@ -8,6 +8,7 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, field_valida
 
 from pcfg_torch.corpus import Cleaning
 from pcfg_torch.corpus.tree import MAX_DEPTH
+from pcfg_torch.kernels.backend import Backend
 from pcfg_torch.locations import data_folder
 from pcfg_torch.models import Model
 from pcfg_torch.storage.kinds import find_model_class
@@ -39,10 +40,26 @@ def _as_sources(value: Any) -> Any:
 Sources = Annotated[list[Source], BeforeValidator(_as_sources)]
 
 
+class HeldOut(Section):
+    """How much of `train` becomes dev and test: a fraction, or from 1 up a number of sentences."""
+
+    dev: float = Field(default=0, ge=0)
+    test: float = Field(default=0, ge=0)
+    seed: int = 0  # Its own, so that runs with other seeds share the split.
+
+    @field_validator("dev", "test")
+    @classmethod
+    def _check_size(cls, size: float) -> float:
+        if size > 1 and size % 1:
+            raise ValueError(f"{size} is neither a fraction under 1 nor a whole number of sentences")
+        return size
+
+
 class DataConfig(Section):
     train: Sources = []
     dev: Sources = []
     test: Sources = []
+    split: HeldOut | None = None
     format: str | None = None
     encoding: str = "utf-8"
     skip_bad: bool = False
@@ -100,6 +117,7 @@ class Config(Section):
     output: str | None = Field(default=None, min_length=1)
     seed: int = 0
     device: str = "cpu"
+    backend: str = "auto"
     dtype: Literal["float32", "float64"] | None = None
     grid: dict[str, Annotated[list[Any], Field(min_length=1)]] = {}
 
@@ -109,6 +127,12 @@ class Config(Section):
         if not isinstance(section.get("kind"), str):
             raise ValueError("it needs a kind, such as `kind: pcfg`")
         return section
+
+    @field_validator("backend")
+    @classmethod
+    def _check_backend(cls, name: str) -> str:
+        Backend.parse(name)
+        return name
 
     @field_validator("output", mode="before")
     @classmethod
@@ -143,7 +167,7 @@ def expand(value: Any) -> Any:
     """Replace `${PCFG_DATA}` in a string, or in a list of them, by the data folder."""
     if isinstance(value, list):
         return [expand(item) for item in value]
-    if not isinstance(value, str):
+    if not (isinstance(value, str) and "PCFG_DATA" in value):
         return value
     folder = str(data_folder())
     return value.replace("${PCFG_DATA}", folder).replace("$PCFG_DATA", folder)
