@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     from pcfg_torch.models import Model
 
 MAX_SEED = 2**63 - 1
-_FORMATS = "brackets, conllu, dependencies, tagged or text"
+_FORMATS = "brackets, conllu, dependencies, json, tagged, underscored or text"
 
 ModelPath = Annotated[str, Argument(metavar="MODEL", help="A run folder, a model file or a grammar file.")]
 ModelClass = Annotated[
@@ -38,7 +38,8 @@ HeadRules = Annotated[
     str | None, Option(metavar="NAME", help="Find heads in the trees: english, or a file of rules.")
 ]
 InputFormat = Annotated[
-    str | None, Option("--format", metavar="NAME", help=f"Of the input, if it is misjudged: {_FORMATS}.")
+    str | None,
+    Option("--format", metavar="NAME", help="Of the input, if it is misjudged: text, brackets, columns, ..."),
 ]
 OutputFormat = Annotated[str | None, Option(metavar="FORMAT", help=f"Write {_FORMATS}.")]
 SkipBad = Annotated[bool, Option("--skip-bad", help="Skip malformed sentences, and say how many.")]

@@ -1,7 +1,6 @@
 """What is taken out of a corpus before a model sees it."""
 
 import re
-import unicodedata
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import lru_cache
@@ -10,20 +9,20 @@ from typing import Literal, TypeVar
 from pydantic import BaseModel, ConfigDict, Field, field_validator, model_validator
 
 from pcfg_torch.corpus.escapes import plain_brackets
+from pcfg_torch.corpus.punctuation import PUNCTUATION_TAGS, real_words
 from pcfg_torch.corpus.sentence import Sentence
 from pcfg_torch.corpus.tokenizing import Tokenizer, tokenize
 from pcfg_torch.corpus.tree import TOP, Tree
 
 Item = TypeVar("Item")
 
-PENN_PUNCTUATION = (",", ".", ":", "``", "''", "-LRB-", "-RRB-", "$", "#")
-# Then Universal Dependencies; Keyaki and the Chinese Treebank; CRAFT and OntoNotes; Negra and Tiger.
-PUNCTUATION_TAGS = (*PENN_PUNCTUATION, "PUNCT", "PU", "QUOT", "HYPH", "NFP", "$,", "$.", "$(")
 NUMBER = "<num>"
 
 _STARRED = r"\*(?!\*+$).*"  # * and *pro*, but a row of stars is text
 _NUMBER = re.compile(r"[-+]?[.,]?\d+(([.,:/-]|\\/)\d+)*")
-_CATEGORY = re.compile(r"-[^-]+-|.[^-=;]*")
+_CATEGORY = re.compile(r"-[^-]+-|.(?:(?!\*[^\W\d]|\[[^\]]*=)[^-=;])*")
+_is_binarized = re.compile(r"@|[^;{]*(\|<|\^|~|\+)").match
+_is_numeral = re.compile(r"NUM|CD|CARD|SYM|FW|LS|N$").match
 
 
 class Cleaning(BaseModel):
@@ -34,7 +33,7 @@ class Cleaning(BaseModel):
     empty_labels: tuple[str, ...] = ("-NONE-", "CODE", "METADATA")
     """Nodes that hold no real words, removed with all that is under them."""
     empty_words: str | None = "auto"
-    """A pattern for other empty elements; ``auto`` is ``*``, ``*pro*`` and the like in trees with an ID."""
+    """A pattern for other empty elements; ``auto`` is ``*``, ``*pro*``, ``0`` and such in trees with an ID."""
     remove_function_tags: bool = True
     remove_punctuation: bool = False
     punctuation_tags: tuple[str, ...] = PUNCTUATION_TAGS
@@ -65,25 +64,13 @@ class Cleaning(BaseModel):
 
 @lru_cache(maxsize=4096)
 def category(label: str) -> str:
-    """A phrase label without function tags and indices: ``NP-SBJ-1``, ``NP=2`` and ``NP;*`` are ``NP``."""
-    match = _CATEGORY.match(label)
+    """A phrase label without function tags, indices and features: ``NP-SBJ-1``, ``NP=2`` and ``NP*SB`` are ``NP``.
+
+    A label that binarization made, such as ``NP|<JJ-NN>``, stays whole.
+    """
+    label = label.partition("##")[0] or label
+    match = None if _is_binarized(label) else _CATEGORY.match(label)
     return match[0] if match else label
-
-
-def is_punctuation(word: str) -> bool:
-    """Whether an untagged word is punctuation. As in WSJ10, $ and # are, and % and & are not."""
-    return all(
-        character in "`$" or (unicodedata.category(character)[0] == "P" and character not in "%&@§‰")
-        for character in re.sub("-[LR][RSC]B-", "(", word)
-    )
-
-
-def real_words(sentence: Sentence, punctuation_tags: Sequence[str] = PUNCTUATION_TAGS) -> list[int]:
-    """The positions of the words that are not punctuation."""
-    if sentence.tags is None:
-        return [index for index, word in enumerate(sentence.words) if not is_punctuation(word)]
-    marks = frozenset(punctuation_tags)
-    return [index for index, tag in enumerate(sentence.tags) if tag not in marks]
 
 
 def kept_words(sentence: Sentence, cleaning: Cleaning) -> Sequence[int]:
@@ -113,16 +100,19 @@ def clean_annotation(sentence: Sentence, cleaning: Cleaning) -> Sentence:
     if not (cleaning.empty_labels or cleaning.empty_words or cleaning.remove_function_tags):
         return sentence  # as written, so that the top node and its ID can be written back
     pattern = cleaning.empty_words
+    has_zeros = pattern == "auto" and bool(sentence.id) and not sentence.tree.label  # as CorpusSearch's do
     if pattern == "auto":
-        pattern = _STARRED if sentence.id and not sentence.tree.label else None
+        pattern = _STARRED if has_zeros else None
     is_empty = re.compile(pattern).fullmatch if pattern else None
     empty_labels, strip = cleaning.empty_labels, cleaning.remove_function_tags
 
     def rebuild(node: Tree, children: list[Tree | str | None]) -> Tree | None:
         if node.label in empty_labels:
             return None
-        if len(children) == 1 and isinstance(children[0], str):
-            return None if is_empty and is_empty(children[0]) else node
+        if len(children) == 1 and isinstance(word := children[0], str):
+            if is_empty and (is_empty(word) or (has_zeros and word == "0" and not _is_numeral(node.label))):
+                return None
+            return Tree(node.label.partition("##")[0] or "#", word) if strip and "##" in node.label else node
         kept = [child for child in children if child is not None]
         return Tree(category(node.label) if strip else node.label, kept) if kept else None
 
@@ -131,7 +121,8 @@ def clean_annotation(sentence: Sentence, cleaning: Cleaning) -> Sentence:
         tree = Tree(TOP, [tree] if tree.label else tree.children)
     cleaned = Sentence.from_tree(tree, sentence.id, sentence.file, sentence.line)
     if len(cleaned) == len(sentence):
-        return replace(sentence, tree=cleaned.tree)
+        has_features = sentence.tags != cleaned.tags and "##" in "".join(sentence.tags or ())
+        return replace(sentence, tree=cleaned.tree, tags=cleaned.tags if has_features else sentence.tags)
     if sentence.heads is not None:
         raise sentence.error("remove the tree's empty elements before giving the sentence heads")
     return cleaned
@@ -140,7 +131,9 @@ def clean_annotation(sentence: Sentence, cleaning: Cleaning) -> Sentence:
 def clean_words(sentence: Sentence, cleaning: Cleaning) -> Sentence:
     """Remove punctuation and normalize words, remembering the sentence as it was."""
     kept = kept_words(sentence, cleaning)
-    words = [plain_brackets(sentence.words[index]) for index in kept]
+    words = [sentence.words[index] for index in kept]
+    if "RB-" in "".join(words):
+        words = list(map(plain_brackets, words))
     if cleaning.lowercase:
         words = [word.lower() for word in words]
     if cleaning.normalize_numbers:

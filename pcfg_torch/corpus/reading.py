@@ -2,27 +2,35 @@
 
 import logging
 import os
+import sys
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import chain, zip_longest
 from pathlib import Path
 
-from pcfg_torch.corpus.brackets import is_comment, read_brackets
 from pcfg_torch.corpus.cleaning import Cleaning, clean_annotation, clean_words, kept_words
-from pcfg_torch.corpus.dependencies import read_columns, read_conllu
 from pcfg_torch.corpus.escapes import plain_brackets
-from pcfg_torch.corpus.formats import SUFFIX_FORMATS, check_format, detect_format
+from pcfg_torch.corpus.formats import SUFFIX_FORMATS, detect_format, find_format
+from pcfg_torch.corpus.formats.discontinuous import DISCONTINUOUS
+from pcfg_torch.corpus.formats.file import SAMPLE_LINES, File, Items, Notes, Sample, is_comment
+from pcfg_torch.corpus.formats.text import read_guessed_text
 from pcfg_torch.corpus.sentence import Sentence
-from pcfg_torch.corpus.sources import Source, display_name, find_files, format_suffix, not_text, read_lines
-from pcfg_torch.corpus.text import read_tagged, read_text
+from pcfg_torch.corpus.sources import (
+    STDIN,
+    Source,
+    display_name,
+    find_files,
+    format_suffix,
+    not_text,
+    read_lines,
+)
+from pcfg_torch.corpus.tokenizing import warn_if_untokenized
 from pcfg_torch.corpus.tree import MAX_DEPTH
 from pcfg_torch.errors import InputError
 
 _log = logging.getLogger(__name__)
 
-_DETECTION_LINES = 40
 _DEFAULT_CLEANING = Cleaning()
-_READERS = {"conllu": read_conllu, "dependencies": read_columns, "tagged": read_tagged, "text": read_text}
 
 
 @dataclass
@@ -34,6 +42,7 @@ class ReadCounts:
     too_long: int = 0
     bad: int = 0
     first_error: str | None = None
+    discontinuous: int = 0  # phrases that were made continuous
 
     def __str__(self) -> str:
         parts = [f"{self.sentences:,} sentence{'' if self.sentences == 1 else 's'}"]
@@ -62,20 +71,23 @@ def read(
 
     Args:
         cleaning: by default, empty elements and function tags go. None gives trees as they are written.
-        format: ``brackets``, ``conllu``, ``dependencies``, ``tagged`` or ``text``; else each file's own.
+        format: a name in `formats.FORMATS`, such as ``brackets`` or ``text``; by default each file's own.
         dependencies: dependency files of the same sentences, whose heads are joined to them.
         skip_bad: skip malformed sentences, and do not stop at the first.
         keep_empty: also yield blank lines of text and sentences with no word left, to align output.
         counts: filled in while reading. Without it, skipped sentences are logged as a warning.
     """
-    if format not in (None, "auto"):
-        check_format(format or "")
-    tally = ReadCounts() if counts is None else counts
-    items = _read_source(source, None if format == "auto" else format, encoding, max_depth)
+    format = None if format == "auto" else format
+    if format is not None:
+        find_format(format)
+    tally, notes = ReadCounts() if counts is None else counts, Notes()
+    items: Iterable[Sentence | InputError] = _read_source(source, format, encoding, max_depth, notes)
+    if format is None and not (cleaning and cleaning.tokenize):
+        items = warn_if_untokenized(items)
     if cleaning is not None:
         items = (clean_annotation(item, cleaning) if isinstance(item, Sentence) else item for item in items)
     if dependencies is not None:
-        items = _join(items, _read_source(dependencies, None, encoding, max_depth))
+        items = _join(items, _read_source(dependencies, None, encoding, max_depth, notes))
     found = False
     for item in items:
         if isinstance(item, InputError):
@@ -95,9 +107,12 @@ def read(
             if cleaning.max_length is not None and length > cleaning.max_length:
                 tally.too_long += 1
                 continue
-        found = found or bool(item.words)
+        found = found or bool(item.words) or item.tags is not None  # a failed parse is a result too
         tally.sentences += 1
         yield item if cleaning is None else clean_words(item, cleaning)
+    tally.discontinuous += notes.counts[DISCONTINUOUS]
+    for note in notes:
+        _log.warning("%s", note)
     if not found:
         left_out = f" ({tally})" if tally.bad or tally.too_long or tally.too_short else ""
         raise InputError(f"the corpus is empty: no sentences were found{left_out}", source_name(source))
@@ -113,41 +128,39 @@ def source_name(source: Source) -> str:
     return ", ".join(map(display_name, _parts(source)))
 
 
-def _read_source(
-    source: Source, format: str | None, encoding: str, max_depth: int
-) -> Iterator[Sentence | InputError]:
-    parts = _parts(source)
+def _read_source(source: Source, format: str | None, encoding: str, max_depth: int, notes: Notes) -> Items:
     # Find every file first, so that a missing one is reported before any work is done.
-    for part, files in [(part, find_files(part)) for part in parts]:
-        is_treebank = Path(part).is_dir() and any(format_suffix(file) in SUFFIX_FORMATS for file in files)
-        for file in files:
-            file_format, lines = _open(file, format, encoding)
-            name = display_name(file)
-            if file_format == "brackets":
-                yield from read_brackets(lines, name, max_depth)
-            elif file_format == "text" and is_treebank and format is None:
-                _log.warning("%s: not read, as it is plain text in a folder of trees", name)
+    for part, paths in [(part, find_files(part)) for part in _parts(source)]:
+        is_treebank = Path(part).is_dir() and any(format_suffix(path) in SUFFIX_FORMATS for path in paths)
+        for path in paths:
+            lines = read_lines(path, encoding)
+            typed = str(path) == STDIN and sys.stdin.isatty()
+            head = _head(
+                lines, 1 if typed or format == "text" else SAMPLE_LINES, display_name(path), encoding
+            )
+            file = File(display_name(path), chain(head, lines), Sample(head), max_depth, notes)
+            name = format or detect_format(file.sample)
+            if name == "text" and format is None:  # the file is too damaged to tell, or really is text
+                name = SUFFIX_FORMATS.get(format_suffix(path), name)
+            if name != "text" or format is not None:
+                yield from find_format(name).read(file)
+            elif is_treebank:
+                _log.warning("%s: not read, as it is plain text in a folder of trees", file.name)
             else:
-                yield from _READERS[file_format](lines, name)
+                yield from read_guessed_text(file)
 
 
-def _open(file: Path, format: str | None, encoding: str) -> tuple[str, Iterable[str]]:
-    lines = read_lines(file, encoding)
+def _head(lines: Iterator[str], wanted: int, name: str, encoding: str) -> list[str]:
+    """The first lines, up to the one that makes ``wanted`` lines of data."""
     head: list[str] = []
-    informative = 0
     for line in lines:
         head.append(line)
         if "\0" in line:
-            raise not_text(display_name(file), encoding, len(head))
-        informative += not line.isspace() and not is_comment(line)
-        if format or informative >= _DETECTION_LINES or len(head) >= 100 * _DETECTION_LINES:
+            raise not_text(name, encoding, len(head))
+        wanted -= not line.isspace() and not is_comment(line)
+        if not wanted or len(head) >= 100 * SAMPLE_LINES:
             break
-    if format is None:
-        format = detect_format(head)
-        # Nothing shows a structure, so the file is too damaged to tell or really is text.
-        if format == "text":
-            format = SUFFIX_FORMATS.get(format_suffix(file), format)
-    return format, chain(head, lines)
+    return head
 
 
 def _join(

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
-from pcfg_torch.corpus.cleaning import is_punctuation
+from pcfg_torch.corpus.punctuation import is_punctuation
 from pcfg_torch.corpus.sentence import Sentence
 from pcfg_torch.corpus.tree import TOP, Tree
 
@@ -44,7 +44,9 @@ def restore(cleaned: Sentence, predicted: Sentence) -> Sentence:
     if known_tags:
         for index, tag in zip(kept, known_tags, strict=True):
             tags[index] = tag
-    restored = Sentence(source.words, tags, id=source.id, file=source.file, line=source.line)
+    restored = Sentence(
+        source.words, tags, id=source.id, file=source.file, line=source.line, conllu=source.conllu
+    )
     tree = predicted.tree
     if not kept:
         tree = flat_tree(restored) if source.words else None
@@ -54,6 +56,7 @@ def restore(cleaned: Sentence, predicted: Sentence) -> Sentence:
     return replace(
         restored,
         tags=tags if known_tags or source.tags or not kept else None,
+        xpos=source.xpos if tuple(tags) == source.tags else None,
         tree=tree,
         heads=None if heads is None else _restore_heads(heads, len(source), kept),
     )

@@ -15,6 +15,7 @@ class Sentence:
 
     ``heads`` count from 1, and 0 is the root. ``xpos`` holds CoNLL-U's language-specific tags. Where
     cleaning changed the words, ``original`` is the sentence before and ``kept`` each word's place in it.
+    ``conllu`` holds the lines of a CoNLL-U file, for what the other fields do not.
     """
 
     words: Sequence[str]
@@ -28,6 +29,7 @@ class Sentence:
     line: int | None = field(default=None, compare=False, repr=False)
     original: "Sentence | None" = field(default=None, compare=False, repr=False)
     kept: Sequence[int] | None = field(default=None, compare=False, repr=False)
+    conllu: Sequence[str] | None = field(default=None, compare=False, repr=False)
 
     def __post_init__(self) -> None:
         for name in _COLUMNS:
@@ -45,8 +47,11 @@ class Sentence:
     def from_tree(
         tree: Tree, id: str | None = None, file: str | None = None, line: int | None = None
     ) -> "Sentence":
-        words, tags = tuple(zip(*tree.tagged_words(), strict=True)) or ((), ())
-        return Sentence(words, tags, tree if words else None, id=id, file=file, line=line)
+        """The sentence has tags only if every word is alone under its node."""
+        words, tags, all_tagged = tree.leaves()
+        return Sentence(
+            words, tags if all_tagged else None, tree if words else None, id=id, file=file, line=line
+        )
 
     def __len__(self) -> int:
         return len(self.words)

@@ -69,8 +69,10 @@ def _folder_files(folder: Path) -> list[Path]:
             continue
         seen.add(real)
         folders[:] = [name for name in folders if not name.startswith((".", "__MACOSX"))]
-        files += [Path(parent, n) for n in names if not n.startswith(".") and not _NOT_CORPUS.fullmatch(n)]
-    return sorted(files)
+        files += [Path(parent, name) for name in names if not name.startswith(".")]
+    # XML and JSON beside other files describe them; alone, they are the corpus.
+    others = [file for file in files if not _NOT_CORPUS.fullmatch(file.name)]
+    return sorted(others or (file for file in files if file.suffix.lower() in (".xml", ".json")))
 
 
 def display_name(path: str | os.PathLike[str]) -> str:

@@ -5,10 +5,13 @@ import re
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 from functools import cache
-from typing import Literal
+from itertools import islice
+from typing import Literal, TypeVar
 
+from pcfg_torch.corpus.escapes import escape, unescape
 from pcfg_torch.corpus.sentence import Sentence
 
+Item = TypeVar("Item")
 Tokenizer = Literal["words", "characters"]
 
 _log = logging.getLogger(__name__)
@@ -17,6 +20,7 @@ _ABBREVIATIONS = (
     "mr mrs ms dr prof st mt jr sr gen gov sen rep rev inc corp co ltd vs e.g i.e cf al fig u.s u.k"
 )
 _PENN_QUOTES = str.maketrans({"“": "``", "”": "''", "’": "'", "‘": "`"})
+_INNER_SPACES = " \u00a0\u2009\u202f"  # these stay in their words, as in 10 000
 _SENTENCES_WATCHED = 200
 _glued_marks = re.compile(r"(?<=[^\W\d_]{2})(?:[,;!?][\"”]?(?= |$)|\.[\"”]?$)").finditer
 _free_marks = re.compile(r"(?<![^ ])[,;!?.，。、](?![^ ])").findall
@@ -34,6 +38,7 @@ def _word_tokenizer() -> Callable[[str], list[str]]:
     parts, words = PunktSentenceTokenizer(parameters).tokenize, NLTKWordTokenizer().tokenize
 
     def split(text: str) -> list[str]:
+        text = re.sub("„(.*?)“", r"“\1”", text)
         text = re.sub(
             r" ''(?= |$)", "''", text.translate(_PENN_QUOTES)
         )  # or it would become an opening quote
@@ -47,27 +52,29 @@ def tokenize(sentence: Sentence, tokenizer: Tokenizer) -> Sentence:
     if sentence.tags or sentence.tree or sentence.heads or sentence.original is not None:
         return sentence
     if tokenizer == "words":
-        return replace(sentence, words=_word_tokenizer()(" ".join(sentence.words)))
+        text = " ".join(escape(word, _INNER_SPACES) for word in sentence.words)
+        return replace(sentence, words=list(map(unescape, _word_tokenizer()(text))))
     import regex
 
     return replace(sentence, words=[each for word in sentence.words for each in regex.findall(r"\X", word)])
 
 
-def warn_if_untokenized(sentences: Iterable[Sentence]) -> Iterator[Sentence]:
-    """Pass sentences on, with one warning if their punctuation is more often on a word than apart."""
-    stream, balance = iter(sentences), 0
-    for _, sentence in zip(range(_SENTENCES_WATCHED), stream, strict=False):
-        text = " ".join(sentence.words)
-        free = len(_free_marks(text))
-        seen = [text[: mark.end()].rpartition(" ")[2] for mark in _glued_marks(text)]
-        remedy = "--tokenize (data.cleaning.tokenize: words)"
-        if not free and (run := _unspaced(text)):
-            seen, remedy = [run[0]], "--characters (data.cleaning.tokenize: characters)"
-        balance += len(seen) - free
-        if balance > 0:
-            message = f"the text looks untokenized, as in {seen[0][-40:]!r}; divide it, or give {remedy}"
-            _log.warning("%s", sentence.error(message))
-        yield sentence
+def warn_if_untokenized(items: Iterable[Item]) -> Iterator[Item]:
+    """Pass items on, with one warning if the punctuation of their plain text is more often on a word than apart."""
+    stream, balance = iter(items), 0
+    for item in islice(stream, _SENTENCES_WATCHED):
+        if isinstance(item, Sentence) and not (item.tags or item.tree or item.heads):
+            text = " ".join(item.words)[:2000]
+            free = len(_free_marks(text))
+            seen = [text[: mark.end()].rpartition(" ")[2] for mark in _glued_marks(text)]
+            remedy = "--tokenize (data.cleaning.tokenize: words)"
+            if not free and (run := _unspaced(text)):
+                seen, remedy = [run[0]], "--characters (data.cleaning.tokenize: characters)"
+            balance += len(seen) - free
+            if balance > 0:
+                message = f"the text looks untokenized, as in {seen[0][-40:]!r}; divide it, or give {remedy}"
+                _log.warning("%s", item.error(message))
+        yield item
         if balance > 0:
             break
     yield from stream

@@ -10,7 +10,7 @@ from pcfg_torch.errors import InputError
 Value = TypeVar("Value")
 
 TOP = "TOP"
-ROOT_LABELS = frozenset({"", TOP, "ROOT"})
+ROOT_LABELS = frozenset({"", TOP, "ROOT", "VROOT", "S1"})
 MAX_DEPTH = 100_000
 
 
@@ -46,29 +46,36 @@ class Tree:
                 yield node
                 stack += node.children[::-1]
 
-    def tagged_words(self) -> list[tuple[str, str]]:
-        """Each word with the label above it."""
-        pairs = []
+    def leaves(self) -> tuple[tuple[str, ...], tuple[str, ...], bool]:
+        """The words, the label above each, and whether each is alone under that label."""
+        words, tags, all_tagged = [], [], True
         stack = [(self.label, iter(self.children))]
         while stack:
             label, children = stack[-1]
             for child in children:
                 if isinstance(child, str):
-                    pairs.append((child, label))
+                    words.append(child)
+                    tags.append(label)
+                    all_tagged = self.is_preterminal
                 elif len(child.children) == 1 and isinstance(word := child.children[0], str):
-                    pairs.append((word, child.label))
+                    words.append(word)
+                    tags.append(child.label)
                 else:
                     stack.append((child.label, iter(child.children)))
                     break
             else:
                 stack.pop()
-        return pairs
+        return tuple(words), tuple(tags), all_tagged
+
+    def tagged_words(self) -> list[tuple[str, str]]:
+        """Each word with the label above it."""
+        return list(zip(*self.leaves()[:2], strict=True))
 
     def words(self) -> list[str]:
-        return [word for word, _ in self.tagged_words()]
+        return list(self.leaves()[0])
 
     def tags(self) -> list[str]:
-        return [tag for _, tag in self.tagged_words()]
+        return list(self.leaves()[1])
 
     def spans(self, preterminals: bool = False) -> list[tuple[str, int, int]]:
         """``(label, start, end)`` of each phrase, parents first; ``end`` is exclusive."""
@@ -260,13 +267,20 @@ def parse_trees(
                     siblings.append(Tree(label, children))
                 elif label or len(stack) != 1 or siblings:
                     raise InputError(
-                        f"the bracket '({label})' holds no word; fill or remove it", file, number
+                        f"the bracket {f'({label})'!r} holds no word; fill or remove it, "
+                        "or write -LRB- and -RRB- for words",
+                        file,
+                        number,
                     )
                 children = siblings
             elif other.isspace():  # indentation by no-break spaces, as in text from a web page
                 continue
             elif not stack:
-                raise InputError(f"{other[:40]!r} stands outside any tree; check the brackets", file, number)
+                raise InputError(
+                    f"{other[:40]!r} stands outside any tree; check the brackets, or give --format text",
+                    file,
+                    number,
+                )
             elif stack[-1][0] or children:
                 children.append(unescape_leaf(other))
             else:  # the label is on the line after its bracket

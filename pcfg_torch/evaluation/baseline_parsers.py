@@ -5,7 +5,8 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from math import exp, lgamma
 
-from pcfg_torch.corpus.cleaning import PUNCTUATION_TAGS, real_words, select
+from pcfg_torch.corpus.cleaning import select
+from pcfg_torch.corpus.punctuation import PUNCTUATION_TAGS, real_words
 from pcfg_torch.corpus.sentence import Sentence
 from pcfg_torch.corpus.tree import Tree
 from pcfg_torch.evaluation.evalb import EvalbParameters

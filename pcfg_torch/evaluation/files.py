@@ -4,7 +4,8 @@ import os
 from collections.abc import Sequence
 from itertools import groupby
 
-from pcfg_torch.corpus.cleaning import PUNCTUATION_TAGS, Cleaning
+from pcfg_torch.corpus.cleaning import Cleaning
+from pcfg_torch.corpus.punctuation import PUNCTUATION_TAGS
 from pcfg_torch.corpus.reading import read
 from pcfg_torch.corpus.sentence import Sentence
 from pcfg_torch.corpus.sources import Source, read_lines

@@ -3,8 +3,9 @@
 import os
 from collections.abc import Collection, Iterable, Sequence
 
-from pcfg_torch.corpus.cleaning import NUMBER, PUNCTUATION_TAGS, real_words, select
+from pcfg_torch.corpus.cleaning import NUMBER, select
 from pcfg_torch.corpus.escapes import plain_brackets
+from pcfg_torch.corpus.punctuation import PUNCTUATION_TAGS, real_words
 from pcfg_torch.corpus.sentence import Sentence
 from pcfg_torch.corpus.vocabulary import UNKNOWN
 from pcfg_torch.errors import InputError

@@ -23,7 +23,7 @@ CASES = {
     "extra bracket": (TREE, "( (S (N owls) (V hoot)) ))\n", 1, r"this '\)' closes nothing"),
     "extra brackets, indented": (INDENTED, INDENTED.replace("owls)", "owls)))"), 4, "closes nothing"),
     "truncated tree": (TREE, "( (S (N ow\n", 1, "truncated"),
-    "bracket as a word": (TREE, "( (S (N owls) (X ()) )\n", 1, "-LRB-|holds no word"),
+    "bracket as a word": (TREE, "( (S (N owls) (X :-()) )\n", 1, "-LRB-"),
     "empty node": (TREE, "( (S (NP ) (V hoot)) )\n", 1, r"'\(NP\)' holds no word"),
     "stray text": (TREE, "oops\n", 1, "'oops' stands outside any tree"),
     "cycle": (conllu(2, 0), conllu(0, 3, 2), 2, r"cycle \(2 -> 3 -> 2\)"),

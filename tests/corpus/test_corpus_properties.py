@@ -15,8 +15,8 @@ from pcfg_torch.corpus import (
     restore,
     write,
 )
-from pcfg_torch.corpus.dependencies import find_cycle
 from pcfg_torch.corpus.escapes import plain_brackets
+from pcfg_torch.corpus.formats.rows import find_cycle
 from pcfg_torch.errors import InputError
 
 AWKWARD = [

@@ -1,0 +1,186 @@
+"""JSON, as one value a line or one document: trees as nested lists or objects, and records of sentences."""
+
+import json
+import math
+import re
+from collections.abc import Iterator
+from itertools import chain
+from typing import Any
+
+from pcfg_torch.corpus.escapes import printable
+from pcfg_torch.corpus.formats.file import File, Items, Sample, attempt
+from pcfg_torch.corpus.formats.rows import checked_heads
+from pcfg_torch.corpus.sentence import Sentence
+from pcfg_torch.corpus.tree import Tree
+from pcfg_torch.errors import InputError
+
+_SHAPES = '["S", ["N", "owls"], ...], {"label": ..., "children": [...]}, or an object with "words" or "tree"'
+_LABEL_KEYS = ("label", "tag", "type", "name", "cat")
+
+
+def is_json(sample: Sample) -> bool:
+    start = " ".join(sample.texts[:8]) if sample.first.startswith(("[", "{")) else ""
+    return bool(re.match(r'[\[\s]*+(\{\s*+"[^"]*+"\s*+:|"[^"]*+"(,|\]|\s++,\s*+\[))', start))
+
+
+def read_json(file: File) -> Items:
+    for number, value in _values(file):
+        if isinstance(value, InputError):
+            yield value
+        else:
+            for each in _records(value):
+                yield from attempt(_sentence, file, number, each)
+
+
+def _values(file: File) -> Iterator[tuple[int, Any]]:
+    """Each value with its first line. If the first line is a value, each one is, and the file streams."""
+    numbered = ((number, line) for number, line in enumerate(file.lines, 1))
+    for number, line in numbered:
+        if line.strip():
+            first = list(_decoded(file, line, number))
+            if isinstance(first[-1][1], InputError):
+                yield from _decoded(file, "".join(chain([line], (text for _, text in numbered))), number)
+            else:
+                yield from chain(first, (each for at, text in numbered for each in _decoded(file, text, at)))
+
+
+def _decoded(file: File, text: str, line: int) -> Iterator[tuple[int, Any]]:
+    decoder, visible, start, end = json.JSONDecoder(), re.compile(r"\S"), 0, 0
+    while found := visible.search(text, end):
+        line, start = line + text.count("\n", start, found.start()), found.start()
+        try:
+            value, end = decoder.raw_decode(text, start)
+        except json.JSONDecodeError as error:
+            place = line + text.count("\n", start, min(error.pos, len(text.rstrip())))
+            value, end = file.error(f"not JSON ({error.msg}); is the file truncated?", place), len(text)
+        except (RecursionError, ValueError):
+            value, end = (
+                file.error("this JSON nests too deep, or holds too long a number, to be read", line),
+                len(text),
+            )
+        yield line, value
+
+
+def _records(value: Any) -> list[Any]:
+    if isinstance(value, dict) and isinstance(listed := value.get("sentences", value.get("trees")), list):
+        return listed
+    is_list = isinstance(value, list) and value and not isinstance(value[0], str) and not _are_pairs(value)
+    return value if is_list else [value]
+
+
+def _are_words(value: Any) -> bool:
+    return isinstance(value, list) and all(isinstance(each, str) and each for each in value)
+
+
+def _are_pairs(value: Any) -> bool:
+    return (
+        isinstance(value, list) and bool(value) and all(_are_words(each) and len(each) == 2 for each in value)
+    )
+
+
+def _sentence(file: File, line: int, value: Any) -> Sentence:
+    try:
+        sentence = _record(file, line, value)
+        json.dumps(
+            (sentence.words, sentence.tags, sentence.relations, str(sentence.tree)), ensure_ascii=False
+        ).encode()
+    except InputError as error:
+        raise file.error(error.reason, line) from None
+    except UnicodeEncodeError:
+        raise file.error("a string holds half of a surrogate pair; mend or remove it", line) from None
+    return sentence
+
+
+def _record(file: File, line: int, value: Any) -> Sentence:
+    if _are_pairs(value):
+        return Sentence([pair[0] for pair in value], [pair[1] for pair in value], file=file.name, line=line)
+    if _are_words(value) and not (len(value) == 2 and value[0].isupper() and len(value[0]) > 1):
+        return Sentence(value, file=file.name, line=line)
+    if not isinstance(value, dict) or "children" in value:
+        return Sentence.from_tree(_tree(value, chains=isinstance(value, list)), None, file.name, line)
+
+    given = value.get("tree") or value.get("parse")
+    tree = None if not given else Tree.parse(given) if isinstance(given, str) else _tree(given, chains=False)
+    words, tags = value.get("words", value.get("tokens")), value.get("tags", value.get("pos"))
+    if tree is not None:
+        leaves = Sentence.from_tree(tree)
+        if _are_words(words) and len(words) != len(leaves):
+            raise InputError(f"{len(words)} words, but the tree has {len(leaves)}")
+        tree, words, tags = leaves.tree, list(leaves.words), leaves.tags and list(leaves.tags)
+    if words is None:
+        raise InputError(f"expected {_SHAPES}; found the keys {list(value)[:8]}")
+    relations, heads, name = value.get("relations"), value.get("heads"), value.get("id")
+    if not all(column is None or _are_words(column) for column in (words, tags, relations)):
+        raise InputError("words, tags and relations must be lists of strings")
+    if heads is not None:
+        heads = (
+            checked_heads(file, list(map(str, heads)), [line] * len(heads)) if isinstance(heads, list) else ()
+        )
+    name = None if name is None else ascii(name) if not isinstance(name, str) else name
+    return Sentence(words, tags or None, tree, heads, relations, id=name, file=file.name, line=line)
+
+
+def _parts(value: Any) -> tuple[str, list[Any]]:
+    label, children = None, None
+    if isinstance(value, list) and value:
+        label, children = value[0], value[1:]
+    elif isinstance(value, dict):
+        label = next((value[key] for key in _LABEL_KEYS if key in value), None)
+        children = (
+            value.get("children") or [value[key] for key in ("word", "text", "value") if key in value][:1]
+        )
+    if (
+        not isinstance(label, str)
+        or not isinstance(children, list)
+        or "" in children
+        or (not children and isinstance(value, list))
+    ):
+        raise InputError(f"expected {_SHAPES}")
+    return label, children
+
+
+def _tree(value: Any, chains: bool) -> Tree:
+    """With ``chains``, the label ``VP+VERB`` is a VP over a VERB. An object with no children is a word."""
+    label, children = _parts(value)
+    stack: list[tuple[str, Iterator[Any], list[Tree | str]]] = [(label, iter(children), [])]
+    while True:
+        label, rest, built = stack[-1]
+        for child in rest:
+            name, children = (child, []) if isinstance(child, str) else _parts(child)
+            if children:
+                stack.append((name, iter(children), []))
+                break
+            built.append(name)
+        else:
+            stack.pop()
+            for link in reversed(re.split(r"(?<=\w)\+(?=.)", label) if chains else [label]):
+                tree = Tree(link, built)
+                built = [tree]
+            if not stack:
+                return tree
+            stack[-1][2].append(tree)
+
+
+def format_json(sentence: Sentence, /, **fields: Any) -> str:
+    """One object on one line, with any other ``fields`` first. JSON has no infinity, so that is null."""
+    record = {key: None if isinstance(v, float) and not math.isfinite(v) else v for key, v in fields.items()}
+    names = ("id", "words", "tags", "heads", "relations")
+    record |= {name: column for name in names if (column := getattr(sentence, name)) is not None}
+    text = json.dumps(record, ensure_ascii=False)
+    if sentence.tree is not None:
+        text = f'{text[:-1]}, "tree": {_nested(sentence.tree)}}}'
+    return printable(text) + "\n"
+
+
+def _nested(tree: Tree) -> str:
+    """As `json.dumps` would write nested lists, but at any depth."""
+    parts: list[str] = []
+    stack: list[Tree | str | None] = [tree]
+    while stack:
+        node = stack.pop()
+        if isinstance(node, Tree):
+            parts.append(", [" + json.dumps(node.label, ensure_ascii=False))
+            stack += [None, *node.children[::-1]]
+        else:
+            parts.append("]" if node is None else ", " + json.dumps(node, ensure_ascii=False))
+    return "".join(parts)[2:]

@@ -1,0 +1,93 @@
+"""Penn brackets whose leaves hold more than a word: a lemma, or brackets of their own."""
+
+import re
+
+from pcfg_torch.corpus.escapes import escape, split_tokens
+from pcfg_torch.corpus.formats.brackets import ATOM, read_brackets, tree_lines
+from pcfg_torch.corpus.formats.file import File, Items, Sample, are_lemmas, most
+
+_INNERMOST = re.compile(r"\(([^()]*+)\)")
+_LEAF = re.compile(rf"\((?!(?:ID|CODE)\s)({ATOM})\s++({ATOM})(?:\s++({ATOM}))?\s*+\)")
+_is_empty = re.compile(r"\*(?!\*+$)(?!-\*$).*|0").fullmatch
+
+
+def innermost(sample: Sample) -> list[list[str]]:
+    """The tokens of each bracket that holds no other."""
+    return [split_tokens(inside) for inside in _INNERMOST.findall(" ".join(tree_lines(sample))[:1000])]
+
+
+def _spelt_leaves(sample: Sample) -> list[list[str]]:
+    return [
+        leaf[1:]
+        for leaf in innermost(sample)
+        if leaf[1:] and leaf[0] not in ("ID", "CODE") and not _is_empty(leaf[1])
+    ]
+
+
+def _empty(label: str, word: str) -> str:
+    return f"({label} (-NONE- {word}))"
+
+
+def has_lemmas(sample: Sample) -> bool:
+    """``(ncfp000 nutrias nutria)``, as in CESS and AnCora."""
+    leaves = _spelt_leaves(sample)
+    return most(leaves, lambda leaf: len(leaf) == 2, 0.9) and are_lemmas(
+        [pair for pair in leaves if pair[1:]]
+    )
+
+
+def read_lemmas(file: File) -> Items:
+    def word_alone(leaf: re.Match[str]) -> str:
+        tag, word, lemma = leaf.groups()
+        return _empty(tag, word) if not lemma and word[0] == "*" else f"({tag} {word})"
+
+    return read_brackets(file.rewritten(lambda line: _LEAF.sub(word_alone, line)))
+
+
+def has_dashed_lemmas(sample: Sample) -> bool:
+    """``(NS-N Otrar-otur)``, as in the Icelandic and Faroese corpora."""
+    words = [leaf[0] for leaf in _spelt_leaves(sample)]
+    dashed = len(words) > 1 and most(words, lambda word: "-" in word[1:-1], 0.9)
+    return dashed and are_lemmas([_split_at_dash(word) for word in words])
+
+
+def _split_at_dash(leaf: str) -> tuple[str, str]:
+    """Of several dashes, the one after which the word starts again, and else the one nearest the middle."""
+    dashes = [index for index in range(1, len(leaf) - 1) if leaf[index] == "-"]
+    if not dashes:
+        return leaf, ""
+    at = min(
+        dashes, key=lambda index: (leaf[index + 1].lower() != leaf[0].lower(), abs(2 * index + 1 - len(leaf)))
+    )
+    return leaf[:at], leaf[at + 1 :]
+
+
+def read_dashed_lemmas(file: File) -> Items:
+    def word_alone(leaf: re.Match[str]) -> str:
+        tag, word, more = leaf.groups()
+        return (
+            leaf[0]
+            if more
+            else _empty(tag, word)
+            if _is_empty(word)
+            else f"({tag} {_split_at_dash(word)[0]})"
+        )
+
+    return read_brackets(file.rewritten(lambda line: _LEAF.sub(word_alone, line)))
+
+
+def has_bracketed_words(sample: Sample) -> bool:
+    """``(NN (tepi sungai))``, as in the Indonesian treebank."""
+    leaves = innermost(sample)
+    return len(leaves) > 1 and most(leaves, lambda leaf: len(leaf) == 1 and re.search(r"\w", leaf[0]), 0.4)
+
+
+def read_bracketed_words(file: File) -> Items:
+    def unwrapped(leaf: re.Match[str]) -> str:
+        label, word = leaf[1], " ".join(split_tokens(leaf[2] or leaf[3]))
+        is_empty = _is_empty(word) and (word != "0" or label not in ("CD", "NUM"))
+        spelt = f"(-NONE- {escape(word)})" if is_empty else escape(word)
+        return f"({label} {spelt})" if label else spelt if is_empty else leaf[0]
+
+    leaf = re.compile(rf"\(({ATOM})\s*+\(([^()]++)\)\s*+\)|\(([^()]++)\)")
+    return read_brackets(file.rewritten(lambda line: leaf.sub(unwrapped, line)))
