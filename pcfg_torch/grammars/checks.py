@@ -1,11 +1,13 @@
 """What is legal in a grammar file but probably not meant."""
 
-from collections.abc import Callable, Iterator
+import re
+from collections.abc import Callable, Iterable, Iterator, Sequence
 
 from pcfg_torch.grammars.grammar import Grammar, Rule, Word
 
 _TOLERANCE = 1e-4  # Leaves room for weights that were float32, or printed with six digits.
 _EXAMPLES = 5
+_UNLIKE_A_WORD = re.compile(r"(?!I$)[A-Z]\S*|<.+>|[\[{]|.*[a-z],|0?\.\d+")
 
 Spelling = Callable[[str | Word], str]
 Finding = tuple[int | None, str]  # A line and its subject.
@@ -15,18 +17,61 @@ class GrammarWarning(UserWarning):
     """A grammar file loads, but holds something that is probably a mistake."""
 
 
-def doubts(grammar: Grammar, weighted: bool, spell: Spelling) -> Iterator[Finding]:
+def doubts(
+    grammar: Grammar, unweighted: Sequence[Rule], start_is_named: bool, spell: Spelling
+) -> Iterator[Finding]:
     """One line and message for each kind of doubt, however many rules raise it."""
+    weighted = len(unweighted) < len(grammar.rules)
+    unreachable = f"symbols that cannot be reached from the start symbol {spell(grammar.start)}"
     kinds = {
         "symbols with no rules, which derive nothing (a word needs quotes)": _undefined(grammar, spell),
+        f"{unreachable} (a line %start SYMBOL names another)": (
+            [] if start_is_named else _unreachable(grammar, spell)
+        ),
+        "alternatives with no weight, which weigh 1 and not the remainder": [
+            (rule.line, _spell_rule(rule, spell))
+            for rule in unweighted
+            if weighted and len(grammar.by_parent[rule.parent]) > 1
+        ],
         "weights that do not sum to 1": _unnormalized(grammar, spell) if weighted else [],
         f"repeated rules, which {'add up' if weighted else 'count once'}": _repeated(grammar, spell),
     }
     for kind, findings in kinds.items():
-        if findings:
-            examples = ", ".join(subject for _, subject in findings[:_EXAMPLES])
-            more = f" and {len(findings) - _EXAMPLES} more" if len(findings) > _EXAMPLES else ""
-            yield findings[0][0], f"{kind}: {examples}{more}"
+        yield from _summary(kind, findings)
+
+
+def doubtful_words(
+    rules: Iterable[tuple[str, tuple[str | Word, ...], object, int | None]],
+) -> Iterator[Finding]:
+    """Words, known only by having no rules, that are written like symbols or marks and stand beside others."""
+    lines: dict[str, int | None] = {}
+    for _, children, _, line in rules:
+        for child in children if len(children) > 1 else ():
+            if isinstance(child, Word) and _UNLIKE_A_WORD.fullmatch(child.text):
+                lines.setdefault(child.text, line)
+    findings = [(line, text) for text, line in lines.items()]
+    return _summary("read as words, since they have no rules (is a rule or a lexicon missing?)", findings)
+
+
+def _summary(kind: str, findings: Sequence[Finding]) -> Iterator[Finding]:
+    if findings:
+        examples = ", ".join(subject for _, subject in findings[:_EXAMPLES])
+        more = f" and {len(findings) - _EXAMPLES} more" if len(findings) > _EXAMPLES else ""
+        yield findings[0][0], f"{kind}: {examples}{more}"
+
+
+def _spell_rule(rule: Rule, spell: Spelling) -> str:
+    return " ".join([spell(rule.parent), "->", *map(spell, rule.children)])
+
+
+def _unreachable(grammar: Grammar, spell: Spelling) -> list[Finding]:
+    reached, pending = {grammar.start}, [grammar.start]
+    while pending:
+        for rule in grammar.by_parent.get(pending.pop(), ()):
+            new = {child for child in rule.children if isinstance(child, str)} - reached
+            reached |= new
+            pending += new
+    return [(rules[0].line, spell(name)) for name, rules in grammar.by_parent.items() if name not in reached]
 
 
 def _undefined(grammar: Grammar, spell: Spelling) -> list[Finding]:
@@ -49,7 +94,7 @@ def _unnormalized(grammar: Grammar, spell: Spelling) -> list[Finding]:
 def _repeated(grammar: Grammar, spell: Spelling) -> list[Finding]:
     firsts: dict[tuple[str, tuple[str | Word, ...]], Rule] = {}
     return [
-        (rule.line, " ".join([spell(rule.parent), "->", *map(spell, rule.children)]))
+        (rule.line, _spell_rule(rule, spell))
         for rule in grammar.rules
         if firsts.setdefault((rule.parent, rule.children), rule) is not rule
     ]

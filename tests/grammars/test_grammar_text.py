@@ -58,10 +58,11 @@ def test_nltk_reads_what_we_write():
 
 
 AWKWARD = [",", "PRP$", "-LRB-", "''", "``", "#", "|", "->", "A->B", "%start", "$", "@", "\\", "[1]", "", " "]
+AWKWARD += ["ε", "(a)", "0.5", "a*", "a-", "→"]
 names = (
     st.sampled_from(AWKWARD) | st.text("ab->|'\"\\#%@$[] \n\r\xa0\ufeff’", max_size=4) | st.text(max_size=4)
 )
-children = st.lists(names | st.builds(Word, names), min_size=1, max_size=3)
+children = st.lists(names | st.builds(Word, names), max_size=3)
 weights = st.sampled_from([1.0, 1e-05]) | st.floats(0, allow_infinity=False)
 
 
@@ -95,12 +96,8 @@ def test_damaged_text_is_refused_or_read_as_a_sound_grammar():
 @pytest.mark.parametrize(
     ("line", "cause"),
     [
-        ("A ->", "empty rule"),
-        ("A -> 'a' |", "empty rule"),
-        ("A -> [0.5] | 'a' [0.5]", "empty rule"),
-        ("A -> ''", "empty word"),
+        ("A -> A ''", "empty word"),
         ("A -> 'a", "not closed"),
-        ("A -> ‘a’", "straight quotes"),
         ("A 'a'", "one symbol and ->"),
         ("A B -> 'a'", "one symbol and ->"),
         ("'A' -> 'a'", "one symbol and ->"),
@@ -121,7 +118,7 @@ def test_damaged_text_is_refused_or_read_as_a_sound_grammar():
 )
 def test_a_mistake_is_named_with_its_file_and_line(tmp_path, line, cause):
     path = tmp_path / "bad.pcfg"
-    path.write_text(f"S -> A\n\n{line}\n", encoding="utf-8")
+    path.write_text(f"S -> A 's'\n\n{line}\n", encoding="utf-8")
     with pytest.raises(InputError, match=f"bad.pcfg, line 3: .*{cause}"):
         read_grammar(path)
 
@@ -133,7 +130,7 @@ def test_a_mistake_is_named_with_its_file_and_line(tmp_path, line, cause):
         ("S -> A [1]\nA -> 'a' [0.5] | 'b' [0.49]", r"line 2: weights that do not sum to 1: A \(0.99\)"),
         ("S -> 'a' [0.5]\nS -> 'a' [0.5]", "line 2: repeated rules, which add up: S -> 'a'"),
         ("S -> 'a'\nS -> 'a'", "line 2: repeated rules, which count once"),
-        ("S -> A B C D E F G", "E and 2 more"),
+        ("S -> 's' A B C D E F G", "E and 2 more"),
     ],
 )
 def test_a_doubt_gets_one_warning(text, doubt):
@@ -172,8 +169,7 @@ def test_grammars_convert_to_and_from_nltk():
     with pytest.raises(InputError, match=r"S sum to 2.*normalized"):
         to_nltk(heavy)
     assert to_nltk(heavy.normalized()).productions()[0].prob() == 1
-    with pytest.raises(InputError, match="empty"):
-        from_nltk(nltk.CFG.fromstring("S -> 'a' S |"))
+    assert from_nltk(nltk.CFG.fromstring("S -> 'a' S |")) == parse_grammar("S -> 'a' S |")
 
 
 def test_trees_convert_to_and_from_nltk():
