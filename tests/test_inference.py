@@ -4,6 +4,8 @@ import math
 import pytest
 
 import pcfg_torch as pt
+from pcfg_torch.grammars import GrammarModel, parse_grammar
+from pcfg_torch.inference import inside_outside, nbest
 from pcfg_torch.training import Failures, evaluate, parse, score, span_marginals, train
 from tests.training.toys import SMALL_PCFG, TOY, treebank
 
@@ -82,3 +84,50 @@ def test_evaluation_counts_a_failed_sentence_against_the_model():
     assert run.metrics["test"]["f1"] == 100 and all(name.endswith("_unlabelled") for name in baselines)
     scores = evaluate(model, treebank(), max_length=6)
     assert scores["too_long"] == sum(len(each) > 6 for each in treebank()) and scores["recall"] < 90
+
+
+def test_a_string_is_split_as_a_line_of_a_file_is():
+    model = GrammarModel.from_grammar(parse_grammar("S -> '10\xa0000' 'otters'"))
+    assert list(score(model, ["10\xa0000 otters"])) == [0]
+
+
+def test_a_blank_line_has_a_probability_if_the_grammar_derives_it():
+    model = GrammarModel.from_grammar(parse_grammar("S -> 'x' S [0.25] | [0.75]"))
+    assert list(score(model, ["", "x"])) == pytest.approx([math.log(0.75), math.log(0.1875)])
+
+
+def test_the_n_best_start_with_the_parse_and_keep_the_words(model):
+    text = "The Dog , saw a cat"
+    found, none = nbest(model, [text, ""], 3)
+    assert none == [] and found[0].sentence == next(parse(model, [text], decoder="viterbi"))
+    assert len({each.sentence for each in found}) == 3 and found[2].sentence.tree.words() == text.split()
+    (total,) = score(model, [text])
+    assert [each.log_probability - math.log(each.posterior) for each in found] == pytest.approx([total] * 3)
+
+
+def test_derivations_of_one_tree_are_listed_once(model, monkeypatch):
+    def unlabelled(sentence, structure):
+        return pt.Sentence(sentence.words, tree=structure.to_tree(sentence.words, ["X"] * 99))
+
+    monkeypatch.setattr(model, "annotate", unlabelled)
+    (found,) = nbest(model, ["the dog saw"], 5)
+    assert len(found) == len({each.sentence.tree for each in found}) == 2
+
+
+def test_inside_times_outside_over_any_word_is_the_sentence(model):
+    tables = inside_outside(model, "The Dog , saw")
+    assert tables.words == ("the", "dog", "saw")
+    over_words = (tables.inside + tables.outside).logsumexp(-1).diagonal(1)
+    assert over_words.tolist() == pytest.approx([tables.log_probability] * 3, rel=1e-5)
+
+
+def test_a_tree_from_the_fallback_grammar_is_announced(caplog):
+    trees = ["(S (A a) (B b) (C c))", "(S (B b) (S (A a) (C c)))"]
+    data = {"train": [pt.Sentence.from_tree(pt.Tree.parse(tree)) for tree in trees]}
+    model = train({"model": {"kind": "treebank", "vertical": 2, "fallback": True}}, data=data).model
+    lines = [pt.Sentence(text.split(), text.upper().split()) for text in ("a b c", "a c")]
+    found = list(parse(model, lines, given_tags=True, failures=(failures := Failures())))
+    assert failures == Failures(sentences=2, fallback=1) and len(found) == 2
+    assert "sentence 2 got its tree from the fallback grammar" in caplog.text
+    caplog.clear()
+    assert list(score(model, lines, given_tags=True))[1] == -math.inf and "fallback grammar" in caplog.text

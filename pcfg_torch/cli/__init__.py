@@ -44,6 +44,7 @@ def _build() -> typer.Typer:
         "sample": using.sample,
         "export": using.export,
         "draw": drawing.draw,
+        "chart": drawing.chart,
         "treebank": corpora.treebank,
         "check": check.check,
     }

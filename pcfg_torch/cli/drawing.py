@@ -1,8 +1,9 @@
-"""`pcfg draw`."""
+"""`pcfg draw` and `pcfg chart`."""
 
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
+from itertools import count
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Literal
 
@@ -15,6 +16,16 @@ from pcfg_torch.errors import InputError
 if TYPE_CHECKING:
     from pcfg_torch.corpus import Sentence
     from pcfg_torch.drawing import Picture
+    from pcfg_torch.inference import Tables
+
+Numbers = Annotated[
+    list[int] | None, Option("--sentence", "-s", min=1, metavar="N", help="Only this one; repeatable.")
+]
+Svg = Annotated[bool, Option("--svg", help="Print SVG, not text.")]
+Latex = Annotated[bool, Option("--latex", help="Print LaTeX, not text: forest for a tree.")]
+Output = Annotated[
+    Path | None, Option("--output", "-o", metavar="FILE", help="Write a .svg, .png, .tex or .txt file.")
+]
 
 
 def draw(
@@ -26,15 +37,14 @@ def draw(
         Literal["tree", "arcs", "marginals"] | None,
         Option(help="By default a sentence's tree, or else its arcs. Marginals need --model."),
     ] = None,
-    numbers: Annotated[
-        list[int] | None, Option("--sentence", "-s", min=1, metavar="N", help="Only this one; repeatable.")
-    ] = None,
-    svg: Annotated[bool, Option("--svg", help="Print SVG, not text.")] = False,
-    output: Annotated[
-        Path | None, Option("--output", "-o", metavar="FILE", help="Write a .svg or .txt file.")
-    ] = None,
+    numbers: Numbers = None,
+    svg: Svg = False,
+    latex: Latex = False,
+    output: Output = None,
     decoder: options.Decoder = None,
     format: options.InputFormat = None,
+    tokenize: options.Tokenize = False,
+    characters: options.Characters = False,
     encoding: options.Encoding = "utf-8",
     skip_bad: options.SkipBad = False,
     max_depth: options.MaxDepth = MAX_DEPTH,
@@ -46,35 +56,105 @@ def draw(
 
     if kind == "marginals" and model_path is None:
         raise InputError("span marginals come from a model; give --model MODEL")
-    if output and output.suffix.lower() not in ((".svg",) if svg else (".svg", ".txt")):
-        raise InputError("name the file .svg for an image, or .txt for text", output)
-    sentences = options.read_input(files, format, encoding, skip_bad, max_depth)
-    chosen = _choose((each for each in sentences if each.words), numbers)
-    if model_path is None:
+    _check_form(svg, latex, output)
+    model = None if model_path is None else options.load_model(model_path, device, encoding, model_class)
+    tokenizer = options.tokenizer(tokenize, characters, model)
+    chosen = _choose(options.read_input(files, format, encoding, skip_bad, max_depth, tokenizer), numbers)
+    if model is None:
         pictures = (_picture(sentence, kind) for sentence in chosen)
     else:
-        from pcfg_torch.training import parse, span_marginals
+        from pcfg_torch.inference import parse, span_marginals
 
-        model = options.load_model(model_path, device, encoding, model_class)
         if kind == "marginals":
             found = (span_marginals(model, sentence) for sentence in chosen)
             pictures = (drawing.draw_marginals(marginals, words) for words, marginals in found)
         else:
             pictures = (_picture(sentence, kind) for sentence in parse(model, chosen, decoder=decoder))
+    _show(pictures, svg, latex, output)
+
+
+def chart(
+    model_path: options.ModelPath,
+    files: options.Files = None,
+    top: Annotated[int, Option(min=1, metavar="N", help="The most symbols to show in a cell.")] = 5,
+    tsv: Annotated[bool, Option("--tsv", help="Print every span and symbol as a row, in full.")] = False,
+    numbers: Numbers = None,
+    svg: Svg = False,
+    latex: Latex = False,
+    output: Output = None,
+    format: options.InputFormat = None,
+    tokenize: options.Tokenize = False,
+    characters: options.Characters = False,
+    encoding: options.Encoding = "utf-8",
+    skip_bad: options.SkipBad = False,
+    max_depth: options.MaxDepth = MAX_DEPTH,
+    device: options.Device = "cpu",
+    model_class: options.ModelClass = None,
+) -> None:
+    """Show a sentence's inside and outside probabilities, span by span."""
+    from pcfg_torch.drawing import draw_tables
+    from pcfg_torch.inference import inside_outside
+
+    _check_form(svg, latex, output)
+    if tsv and (svg or latex or output):
+        raise InputError("--tsv prints rows and draws nothing; to keep them, end the command with > FILE")
+    model = options.load_model(model_path, device, encoding, model_class)
+    tokenizer = options.tokenizer(tokenize, characters, model)
+    chosen = _choose(options.read_input(files, format, encoding, skip_bad, max_depth, tokenizer), numbers)
+    found = (inside_outside(model, sentence) for sentence in chosen)
+    if tsv:
+        places = sorted(set(numbers)) if numbers else count(1)
+        _print_rows(zip(found, places, strict=False))
+    else:
+        _show((draw_tables(tables, top) for tables in found), svg, latex, output)
+
+
+def _print_rows(found: Iterable[tuple[Tables, int]]) -> None:
+    from pcfg_torch.drawing.canvas import printable
+    from pcfg_torch.drawing.tables import format_probability
+
+    print("sentence", "first", "last", "symbol", "inside", "outside", "posterior", sep="\t")
+    for (_, symbols, inside, outside, total), number in found:
+        known = inside.isfinite() | outside.isfinite()
+        for (start, end, symbol), *logs in zip(
+            known.nonzero().tolist(), inside[known].tolist(), outside[known].tolist(), strict=True
+        ):
+            figures = (format_probability(log, 12) for log in (*logs, sum(logs) - total))
+            print(number, start + 1, end, printable(symbols[symbol]), *figures, sep="\t")
+
+
+def _check_form(svg: bool, latex: bool, output: Path | None) -> None:
+    from pcfg_torch.drawing.picture import SUFFIXES
+
+    if svg and latex:
+        raise InputError("give --svg or --latex, not both")
+    suffixes = [".svg"] if svg else [".tex"] if latex else SUFFIXES
+    if output and output.suffix.lower() not in suffixes:
+        raise InputError(f"the name must end in {' or '.join(suffixes)}", output)
+
+
+def _show(pictures: Iterable[Picture], svg: bool, latex: bool, output: Path | None) -> None:
+    from pcfg_torch.drawing import stack
 
     if output:
-        drawing.stack(pictures).save(output)
+        stack(pictures).save(output)
     elif svg:
-        print(drawing.stack(pictures).svg())
+        print(stack(pictures).svg())
     else:
         for picture in pictures:
-            print(picture, end="\n\n")
+            print(picture.latex() if latex else picture, end="\n\n")
 
 
 def _choose(sentences: Iterable[Sentence], numbers: list[int] | None) -> Iterator[Sentence]:
+    from pcfg_torch.drawing.picture import require_drawable
+
     last, number = max(numbers or [0]), 0
-    for number, sentence in enumerate(sentences, 1):
+    for number, sentence in enumerate((each for each in sentences if each.words), 1):
         if not numbers or number in numbers:
+            try:
+                require_drawable(len(sentence))
+            except InputError as error:
+                raise sentence.error(error.reason) from None
             yield sentence
         if number == last:
             return

@@ -1,4 +1,4 @@
-"""Pictures of trees, dependency arcs and span marginals, as text and as SVG."""
+"""Pictures of trees, dependency arcs, span marginals and charts, as text, SVG, PNG and LaTeX."""
 
 from __future__ import annotations
 
@@ -8,13 +8,14 @@ from typing import TYPE_CHECKING
 from pcfg_torch.drawing.arcs import ArcPicture
 from pcfg_torch.drawing.marginals import MarginalPicture
 from pcfg_torch.drawing.picture import Picture, Sentence, Stack, Tree
+from pcfg_torch.drawing.tables import Tables, table_pictures
 from pcfg_torch.drawing.trees import TreePicture
 
 if TYPE_CHECKING:
     from jaxtyping import Float
     from torch import Tensor
 
-__all__ = ["Picture", "draw_arcs", "draw_marginals", "draw_tree", "stack"]
+__all__ = ["Picture", "draw_arcs", "draw_marginals", "draw_tables", "draw_tree", "stack"]
 
 
 def draw_tree(tree: Tree) -> Picture:
@@ -37,6 +38,11 @@ def draw_marginals(marginals: Float[Tensor, "start end"], words: Sequence[str]) 
             "give one sentence's [n + 1, n + 1], such as chart.span_marginals[0]"
         )
     return MarginalPicture(words, marginals.tolist())
+
+
+def draw_tables(tables: Tables, top: int = 5) -> Picture:
+    """The inside table, the outside table and their product, with the `top` likeliest symbols of each cell."""
+    return Stack(table_pictures(tables, top))
 
 
 def stack(pictures: Iterable[Picture]) -> Picture:

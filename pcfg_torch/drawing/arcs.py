@@ -5,7 +5,8 @@ from collections.abc import Sequence
 from itertools import accumulate
 
 from pcfg_torch.drawing.canvas import ACCENT, CELL, FONT_SIZE, LINE, SvgCanvas, TextCanvas, width
-from pcfg_torch.drawing.picture import Picture
+from pcfg_torch.drawing.latex import escape
+from pcfg_torch.drawing.picture import Picture, require_drawable
 
 _LEVEL = 16  # pixels between nested arcs
 _UP, _DOWN, _LEFT, _RIGHT = 1, 2, 4, 8
@@ -29,6 +30,7 @@ class ArcPicture(Picture):
     """`heads` count words from 1, and 0 is the root, as in CoNLL."""
 
     def __init__(self, words: Sequence[str], heads: Sequence[int], tags: Sequence[str] | None = None) -> None:
+        require_drawable(len(words))
         self._rows = [words] if tags is None else [words, tags]
         self._roots = [word for word, head in enumerate(heads) if head == 0]
         self._arcs = _stack(heads)
@@ -70,6 +72,20 @@ class ArcPicture(Picture):
             if word in self._roots:
                 canvas.centre(-self._top, column, "root")
         return str(canvas)
+
+    def latex(self) -> str:
+        rows = ["    " + r" \& ".join(f"{{{escape(text)}}}" for text in row) + r" \\" for row in self._rows]
+        edges = [
+            rf"  \depedge[hide label, edge height={2 * level}ex]{{{head + 1}}}{{{word + 1}}}{{}}"
+            for head, word, level in self._arcs
+        ]
+        roots = [rf"  \deproot[edge height={2 * self._top + 2}ex]{{{w + 1}}}{{root}}" for w in self._roots]
+        start = [
+            r"% \usepackage{tikz-dependency}",
+            r"\begin{dependency}",
+            r"  \begin{deptext}[column sep=1em]",
+        ]
+        return "\n".join([*start, *rows, r"  \end{deptext}", *edges, *roots, r"\end{dependency}"])
 
     def canvas(self) -> SvgCanvas:
         base = FONT_SIZE + (self._top + 1) * _LEVEL  # where the arcs end

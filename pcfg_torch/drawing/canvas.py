@@ -6,10 +6,13 @@ from xml.etree import ElementTree
 
 from rich.cells import cell_len
 
+from pcfg_torch.errors import InputError
+
 INK, ACCENT, LINE = "#1f2328", "#0b5cad", "#7d8590"
 FONT_SIZE = 14
 CELL = 8.5  # pixels in one terminal cell of a monospace font at that size
 MARGIN = 10
+_ZOOM, _MOST_PIXELS = 2, 100_000_000  # of a PNG
 
 # What would steer a terminal or break XML.
 _UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\u2028\u2029\ud800-\udfff\ufffe\uffff]")
@@ -82,6 +85,21 @@ class SvgCanvas:
 
     def line(self, path: str) -> None:
         self.add("path", d=path, fill="none", stroke=LINE, stroke_width=1.2)
+
+    def png(self) -> bytes:
+        if self.wide * self.high * _ZOOM**2 > _MOST_PIXELS:
+            raise InputError(
+                "the picture is too large for a PNG; write SVG, or choose sentences with --sentence"
+            )
+        try:
+            from matplotlib import get_data_path  # It ships a font, which a machine may lack.
+            from resvg_py import svg_to_bytes
+        except ImportError:
+            raise InputError(
+                'a PNG needs the extra plot: pip install "pcfg_torch[plot]"; or write SVG'
+            ) from None
+        font = f"{get_data_path()}/fonts/ttf/DejaVuSansMono.ttf"
+        return svg_to_bytes(str(self), zoom=_ZOOM, font_files=[font], monospace_family="DejaVu Sans Mono")
 
     def __str__(self) -> str:
         return ElementTree.tostring(self._root, encoding="unicode")

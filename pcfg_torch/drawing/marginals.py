@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 
 from pcfg_torch.drawing.canvas import CELL, INK, LINE, SvgCanvas, TextCanvas, width
+from pcfg_torch.drawing.latex import escape, tabular
 from pcfg_torch.drawing.picture import Picture
 
 _SQUARE = 32  # pixels
@@ -47,6 +48,12 @@ class MarginalPicture(Picture):
             shade = _SHADES[max(1, round(4 * _clamp(value))) if _number(value) else 0]
             canvas.put(first + 1, edges[last], shade + _number(value))
         return str(canvas)
+
+    def latex(self) -> str:
+        rows = [[escape(word), *[""] * len(self._words)] for word in self._words]
+        for first, last, value in self._spans():
+            rows[first][last + 1] = _number(value)
+        return tabular([["", *map(escape, self._words)], *rows])
 
     def canvas(self) -> SvgCanvas:
         label = self._label_width * CELL

@@ -1,4 +1,4 @@
-"""What every drawing offers: text for a terminal, SVG for a file or a notebook."""
+"""What every drawing offers: text for a terminal, SVG for a notebook, PNG for slides, LaTeX for a paper."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Sequence
@@ -6,6 +6,16 @@ from pathlib import Path
 from typing import Protocol
 
 from pcfg_torch.drawing.canvas import SvgCanvas
+from pcfg_torch.drawing.latex import document
+from pcfg_torch.errors import InputError
+
+SUFFIXES = (".svg", ".png", ".tex", ".txt")
+MAX_WORDS = 1000  # A picture grows with the square of its words.
+
+
+def require_drawable(words: int, limit: int = MAX_WORDS) -> None:
+    if words > limit:
+        raise InputError(f"{words:,} words are too many to draw; the limit is {limit:,}")
 
 
 class Tree(Protocol):
@@ -38,12 +48,25 @@ class Picture(ABC):
     @abstractmethod
     def canvas(self) -> SvgCanvas: ...
 
+    def latex(self) -> str:
+        """An environment to paste into a document, after a comment that names its package."""
+        raise InputError(f"a {type(self).__name__} has no LaTeX form")
+
+    def png(self) -> bytes:
+        return self.canvas().png()
+
     def svg(self) -> str:
         return str(self.canvas())
 
     def save(self, path: str | Path) -> None:
-        """Write SVG if `path` ends in `.svg`, and text otherwise."""
-        content = self.svg() if Path(path).suffix.lower() == ".svg" else self.text()
+        """Write an image if `path` ends in `.svg` or `.png`, a LaTeX document for `.tex`, and otherwise text."""
+        suffix = Path(path).suffix.lower()
+        if suffix == ".png":
+            Path(path).write_bytes(self.png())
+            return
+        content = (
+            self.svg() if suffix == ".svg" else document(self.latex()) if suffix == ".tex" else self.text()
+        )
         Path(path).write_text(content + "\n", encoding="utf-8")
 
     def __repr__(self) -> str:
@@ -59,6 +82,9 @@ class Stack(Picture):
 
     def text(self) -> str:
         return "\n\n".join(picture.text() for picture in self._pictures)
+
+    def latex(self) -> str:
+        return "\n\n".join(picture.latex() for picture in self._pictures)
 
     def canvas(self) -> SvgCanvas:
         parts = [picture.canvas() for picture in self._pictures]

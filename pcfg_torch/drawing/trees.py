@@ -5,7 +5,8 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 
 from pcfg_torch.drawing.canvas import ACCENT, CELL, FONT_SIZE, INK, SvgCanvas, TextCanvas, width
-from pcfg_torch.drawing.picture import Picture, Tree
+from pcfg_torch.drawing.latex import escape
+from pcfg_torch.drawing.picture import Picture, Tree, require_drawable
 
 _GAP = 2  # cells between neighbouring labels
 _LEVEL = 44  # pixels between levels
@@ -27,11 +28,12 @@ def _lay_out(tree: Tree) -> list[_Node]:
     pending = [(tree, nodes[0])]
     while pending:
         subtree, node = pending.pop()
-        for item in subtree.children:
+        for item in subtree.children or ["ε"]:
             node.children.append(_Node(item if isinstance(item, str) else item.label))
             if not isinstance(item, str):
                 pending.append((item, node.children[-1]))
         nodes.extend(node.children)
+    require_drawable(sum(not node.children for node in nodes))
 
     for node in reversed(nodes):
         for child in node.children:
@@ -83,6 +85,23 @@ class TreePicture(Picture):
                 for below in range(row + 2, -2 * child.level):
                     canvas.put(below, child.column, "│")
         return str(canvas)
+
+    def latex(self) -> str:
+        lines, pending = (
+            [],
+            [(self._nodes[0], 1, 1)],
+        )  # A node, its depth, and the brackets that close after it.
+        while pending:
+            node, depth, closing = pending.pop()
+            line = f"{'  ' * min(depth, 40)}[{{{escape(node.text)}}}"
+            if len(node.children) == 1 and not node.children[0].children:
+                lines.append(f"{line} [{{{escape(node.children[0].text)}}}]{']' * closing}")
+            else:
+                lines.append(line + "]" * (0 if node.children else closing))
+                last = enumerate(reversed(node.children))
+                pending += [(child, depth + 1, 1 if later else closing + 1) for later, child in last]
+        style = "for tree={parent anchor=south, child anchor=north}"
+        return "\n".join([r"% \usepackage{forest}", r"\begin{forest} " + style, *lines, r"\end{forest}"])
 
     def canvas(self) -> SvgCanvas:
         root = self._nodes[0]

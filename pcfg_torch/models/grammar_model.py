@@ -87,7 +87,7 @@ class GrammarModel(Model):
     @classmethod
     def restore(cls, settings: Any, description: Mapping[str, Any], tensors: Mapping[str, Tensor]) -> Self:
         with warnings.catch_warnings(action="ignore", category=GrammarWarning):
-            return cls(settings, parse_grammar(description["grammar"]), description["normalized"])
+            return cls(settings, parse_grammar(description["grammar"], "nltk"), description["normalized"])
 
     def normalize(self) -> Self:
         """From now on, give each rule its share of its parent's weight, so that gradients can train it."""

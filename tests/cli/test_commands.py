@@ -189,7 +189,7 @@ def test_draw(pcfg):
         ("draw", "just words", ["line 1", "--model"]),
         ("draw trees.mrg -s 4", "", ["no sentence 4"]),
         ("draw trees.mrg --kind marginals", "", ["--model"]),
-        ("draw trees.mrg -o tree.png", "", [".svg"]),
+        ("draw trees.mrg -o tree.gif", "", [".svg"]),
         ("draw trees.mrg -o nowhere/tree.svg", "", ["nowhere/tree.svg"]),
         ("demo -o .", "", ["not empty", "--overwrite"]),
     ],

@@ -101,3 +101,19 @@ def test_notebooks_show_trees_and_dependencies():
     sentence = Sentence(["a", "b"], heads=[2, 0])
     assert sentence._repr_svg_() == draw_arcs(sentence).svg()
     assert Sentence(["a"])._repr_svg_() is None
+
+
+def test_a_tree_as_latex():
+    assert draw_tree(Tree("S", [Tree("PRP$", "a,b]"), Tree("Det", ()), "50%"])).latex().splitlines()[
+        2:-1
+    ] == [
+        "  [{S}",
+        r"    [{PRP\$} [{a,b{]}}]]",
+        r"    [{Det} [{$\varepsilon$}]]",
+        r"    [{50\%}]]",
+    ]
+
+
+def test_words_stay_text_in_latex():
+    for picture in pictures_of([r"\input{x}", "a&b"]):
+        assert r"\textbackslash{}input\{x\}" in picture.latex() and "a&b" not in picture.latex()

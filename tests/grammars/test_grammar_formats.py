@@ -1,3 +1,4 @@
+# ruff: noqa: E501
 import gzip
 import math
 import random
@@ -22,7 +23,14 @@ pytestmark = pytest.mark.filterwarnings("ignore::pcfg_torch.grammars.GrammarWarn
         *(
             (name, SENTENCE, 0.75 * 0.6 * 0.25)
             for name in (
-                *("weight-first.gr", "long-arrow.lt", "rule.counts", "bitpar.gram", "cdec.scfg", "primes.pcfg"),
+                *(
+                    "weight-first.gr",
+                    "long-arrow.lt",
+                    "rule.counts",
+                    "bitpar.gram",
+                    "cdec.scfg",
+                    "primes.pcfg",
+                ),
                 *("arrow-unicode.pcfg", "arrow-long.pcfg", "bare-words.pcfg", "paren-weights.pcfg"),
             )
         ),
@@ -102,8 +110,14 @@ def test_nltk_text_keeps_its_meaning(text):
     ("text", "doubt"),
     [
         ((CASES / "optional.cfg").read_text(), r"line 2: \(Det\) has no rules.*%format nltk"),
-        ((CASES / "missing-weight.pcfg").read_text(), "line 2: alternatives with no weight.*: NP -> 'otters'$"),
-        ((CASES / "start-not-first.cfg").read_text(), "line 2: .*reached from the start symbol NP.*%start.*: S$"),
+        (
+            (CASES / "missing-weight.pcfg").read_text(),
+            "line 2: alternatives with no weight.*: NP -> 'otters'$",
+        ),
+        (
+            (CASES / "start-not-first.cfg").read_text(),
+            "line 2: .*reached from the start symbol NP.*%start.*: S$",
+        ),
         ("S -> 'a' # 0.3\nS -> 'b' # 0.7", "line 1: numbers after # are comments"),
         ("S → NP VP\nNP → Kim", "line 1: read as words.*: VP$"),
         ("2 UNARYRULE S a\n1 UNARYRULE Q b", "commonest, S; a line such as %start Q"),

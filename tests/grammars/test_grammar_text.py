@@ -45,8 +45,8 @@ def test_reads_more_than_nltk():
 
 
 def test_a_bar_belongs_only_to_a_symbol_that_starts_with_at():
-    grammar = parse_quietly("@NP|DT -> A|@NP|DT | B")
-    assert [rule.children for rule in grammar.rules] == [("A",), ("@NP|DT",), ("B",)]
+    grammar = parse_quietly("@NP|DT -> A|@NP|DT | B\nB -> 'b'")
+    assert [rule.children for rule in grammar.rules[:3]] == [("A",), ("@NP|DT",), ("B",)]
     assert "@NP|DT -> @NP|DT\n" in format_grammar(grammar)
 
 

@@ -96,7 +96,7 @@ def test_a_word_that_the_grammar_lacks_is_named():
     assert [parsed is None for parsed in model.parse(batch)] == [True, False, True]
     assert [model.why_no_parse(each) for each in batch] == ["the grammar lacks the word 'zebra'", None, None]
     with pytest.raises(InputError, match="no words"):
-        model_of("S -> a b")
+        model_of("%format nltk\nS -> a b")
 
 
 def test_a_bracket_finds_its_penn_spelling():

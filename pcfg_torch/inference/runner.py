@@ -1,4 +1,4 @@
-"""Parsing and scoring streams of sentences: in input order, in bounded memory, one result a sentence."""
+"""Running a model over a stream of sentences: in input order, in bounded memory, counting the failures."""
 
 import logging
 import math
@@ -9,94 +9,27 @@ from typing import Any
 
 import torch
 
-from pcfg_torch.base_model import model_input
-from pcfg_torch.corpus import Sentence, batch_by_length, clean, flat_tree, restore
+from pcfg_torch.base_model import Model, Parse, model_input
+from pcfg_torch.corpus import Sentence, batch_by_length, flat_tree
 from pcfg_torch.corpus.restoring import UNKNOWN_TAG
 from pcfg_torch.errors import InputError
-from pcfg_torch.models import Model
-from pcfg_torch.spelling import suggestion
-
-SentenceLike = Sentence | str | Sequence[str]
+from pcfg_torch.models.treebank.parser import TreebankParser
 
 _log = logging.getLogger(__name__)
 
-_WINDOW = 1024  # Sentences read ahead, to be batched by length.
 # The first few failures get a warning each, then only those with a new cause; the rest are just counted.
 _NAMED, _CAUSES = 5, 100
+_DERIVATIONS_A_PARSE = 64  # How far to look for distinct analyses where derivations repeat them.
 
 
 @dataclass
 class Failures:
-    """How many of the sentences so far had no parse, or were too long to try."""
+    """How many of the sentences so far had no parse, were too long to try, or needed the fallback grammar."""
 
     sentences: int = 0
     no_parse: int = 0
     too_long: int = 0
-
-
-def parse(
-    model: Model,
-    sentences: Iterable[SentenceLike],
-    *,
-    decoder: str | None = None,
-    given_tags: bool = False,
-    max_length: int | None = None,
-    window: int = _WINDOW,
-    failures: Failures | None = None,
-) -> Iterator[Sentence]:
-    """Each sentence with the model's tree, heads or tags, and every input word as it was spelt.
-
-    A sentence that has no parse, or is too long, gets a flat structure and a counted warning.
-
-    Args:
-        sentences: `Sentence`s, lists of words, or strings of words between spaces.
-        decoder: one of `model.decoders`; by default the one that the model's config chose.
-        given_tags: hold a model of words to the input's tags.
-        max_length: the longest sentence to try, in place of `model.max_length`.
-        window: how many sentences to read ahead; 1 answers each as it comes.
-        failures: filled in as parsing goes.
-    """
-    runner = Runner(model, given_tags, max_length, window, failures or Failures())
-    pairs = runner.parse(_cleaned(model, sentences), choose_decoder(model, decoder))
-    return (restore(sentence, predicted) for sentence, predicted in pairs)
-
-
-def score(
-    model: Model,
-    sentences: Iterable[SentenceLike],
-    *,
-    given_tags: bool = False,
-    max_length: int | None = None,
-    window: int = _WINDOW,
-    failures: Failures | None = None,
-) -> Iterator[float]:
-    """Each sentence's log-probability: `-inf` with no parse, `nan` if too long. See `parse`."""
-    runner = Runner(model, given_tags, max_length, window, failures or Failures())
-    return runner.score(_cleaned(model, sentences))
-
-
-def span_marginals(model: Model, sentence: SentenceLike) -> tuple[Sequence[str], torch.Tensor]:
-    """The words that the model reads after its cleaning, and their span marginals `[n + 1, n + 1]`."""
-    if "tree" not in model.outputs:
-        raise InputError("this model gives no trees, so it has no span marginals")
-    runner = Runner(model, False, None, 1, Failures(), warn=False)
-    ((cleaned, found),) = runner.stream(_cleaned(model, [sentence]), model.span_marginals)
-    if not isinstance(found, torch.Tensor):
-        raise cleaned.error(f"the sentence has no span marginals: {found or 'it has no words to parse'}")
-    if not found.any():
-        cause = model.why_no_parse(visible(cleaned, ["tags"])) or "the model gives it no probability"
-        _log.warning("%s", cleaned.error(f"the sentence has no parse, so its marginals are zero: {cause}"))
-    return cleaned.words, found.cpu()
-
-
-def choose_decoder(model: Model | type[Model], decoder: str | None) -> str:
-    decoder = decoder or getattr(model, "default_decoder", None) or model.decoders[0]
-    if decoder not in model.decoders:
-        raise InputError(
-            f"this model has no decoder {decoder!r}.{suggestion(decoder, model.decoders)} "
-            f"It has {', '.join(model.decoders)}."
-        )
-    return decoder
+    fallback: int = 0
 
 
 def visible(sentence: Sentence, annotations: Collection[str]) -> Sentence:
@@ -122,9 +55,46 @@ class Runner:
             raise InputError(f"the window must hold at least 1 sentence, not {self.window}")
 
     def parse(self, sentences: Iterable[Sentence], decoder: str) -> Iterator[tuple[Sentence, Sentence]]:
-        for sentence, result in self.stream(sentences, lambda batch: self.model.parse(batch, decoder)):
-            yield sentence, result if isinstance(result, Sentence) else self._flat(sentence)
+        failures = self.failures
+        for sentence, result in self.stream(sentences, lambda batch: self._parses(batch, decoder)):
+            parsed, by_fallback = result if isinstance(result, tuple) else (self._flat(sentence), False)
+            failures.fallback += by_fallback
+            if by_fallback and self.warn and failures.fallback <= _NAMED:
+                message = f"sentence {failures.sentences} got its tree from the fallback grammar"
+                _log.warning("%s", sentence.error(f"{message}, so its score is not that of this tree"))
+            yield sentence, parsed
         self._summarize("got flat structures")
+        if self.warn and failures.fallback:
+            count = f"{failures.fallback:,} of {failures.sentences:,} sentences"
+            _log.warning("%s got trees from the fallback grammar, as the model's own found none", count)
+
+    def _parses(self, batch: Sequence[Sentence], decoder: str) -> list[tuple[Sentence, bool] | None]:
+        """Each parse, with whether the fallback grammar made it."""
+        if not (model := self._with_fallback()):
+            return [None if each is None else (each, False) for each in self.model.parse(batch, decoder)]
+        own = model.parse(batch, decoder, fallback=False)
+        failed = [sentence for sentence, found in zip(batch, own, strict=True) if found is None]
+        retried = iter(model.parse(failed, decoder) if failed else ())
+        parses = ((next(retried), True) if found is None else (found, False) for found in own)
+        return [None if found is None else (found, by_fallback) for found, by_fallback in parses]
+
+    def _with_fallback(self) -> TreebankParser | None:
+        model = self.model
+        return model if isinstance(model, TreebankParser) and model.fallback is not None else None
+
+    def nbest(self, sentences: Iterable[Sentence], k: int) -> Iterator[tuple[Sentence, list[Parse]]]:
+        for sentence, result in self.stream(sentences, lambda batch: self._ranked(batch, k)):
+            yield sentence, result if isinstance(result, list) else []
+        self._summarize("got no analyses", without_fallback=True)
+
+    def _ranked(self, batch: Sequence[Sentence], k: int) -> Iterator[list[Parse] | None]:
+        """Derivations that give one analysis, as those of a refined grammar can, count as the best of them."""
+        for sentence, found in zip(batch, self.model.nbest(batch, k), strict=True):
+            asked = k
+            while len(distinct := _distinct(found)) < k and len(found) == asked < k * _DERIVATIONS_A_PARSE:
+                asked *= 4
+                (found,) = self.model.nbest([sentence], asked)
+            yield distinct[:k] or None
 
     def score(self, sentences: Iterable[Sentence]) -> Iterator[float]:
         def scores(batch: Sequence[Sentence]) -> list[float | None]:
@@ -132,18 +102,19 @@ class Runner:
 
         for _, result in self.stream(sentences, scores):
             yield -math.inf if result is None else math.nan if isinstance(result, MemoryError) else result
-        self._summarize("scored -inf (no parse) or nan (too long)")
+        self._summarize("scored -inf (no parse) or nan (too long)", without_fallback=True)
 
     def stream(
         self, sentences: Iterable[Sentence], run: Callable[[Sequence[Sentence]], Iterable[Any]]
     ) -> Iterator[tuple[Sentence, Any]]:
         """Each sentence with its result: None for no parse, and a `MemoryError` if it was too long."""
         limit, stream = self.max_length or self.model.max_length, iter(sentences)
+        shortest = 0 if getattr(self.model, "derives_empty", False) else 1
         too_long = MemoryError(f"it is over the limit of {limit}; see --max-length (training.length_limit)")
         while True:
             chunk, error = self._read_window(stream)
             results: list[Any] = [too_long if len(sentence) > limit else None for sentence, _ in chunk]
-            tried = [index for index, (sentence, _) in enumerate(chunk) if 0 < len(sentence) <= limit]
+            tried = [index for index, (sentence, _) in enumerate(chunk) if shortest <= len(sentence) <= limit]
             for group in batch_by_length([len(chunk[index][0]) for index in tried], self.model.batch_cells):
                 batch = [chunk[tried[index]][1] for index in group]
                 for index, result in zip(group, self._attempt(batch, run), strict=True):
@@ -203,10 +174,12 @@ class Runner:
             message = f"sentence {failures.sentences} {problem}" + (f": {cause}" if cause else "")
             _log.warning("%s", sentence.error(message))
 
-    def _summarize(self, outcome: str) -> None:
+    def _summarize(self, outcome: str, without_fallback: bool = False) -> None:
         failures = self.failures
         if self.warn and (count := failures.no_parse + failures.too_long):
             causes = f"{failures.no_parse:,} with no parse, {failures.too_long:,} too long"
+            if without_fallback and failures.no_parse and self._with_fallback():
+                causes += "; a plain parse may still give trees, from the fallback grammar"
             _log.warning("%s", f"{count:,} of {failures.sentences:,} sentences {outcome}: {causes}")
 
     def _flat(self, sentence: Sentence) -> Sentence:
@@ -221,13 +194,6 @@ class Runner:
         )
 
 
-def _cleaned(model: Model, sentences: Iterable[SentenceLike]) -> Iterator[Sentence]:
-    if isinstance(sentences, str | Sentence):
-        raise TypeError("expected several sentences; put a single one in a list")
-    return (clean(as_sentence(each), model.cleaning) for each in sentences)
-
-
-def as_sentence(sentence: SentenceLike) -> Sentence:
-    if isinstance(sentence, Sentence):
-        return sentence
-    return Sentence(sentence.split() if isinstance(sentence, str) else sentence)
+def _distinct(parses: Iterable[Parse]) -> list[Parse]:
+    firsts: dict[Sentence, Parse] = {}
+    return [each for each in parses if firsts.setdefault(each.sentence, each) is each]

@@ -1,0 +1,166 @@
+"""A model's answers for sentences as users have them: cleaned as in training, and given back as they were."""
+
+import logging
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Any, NamedTuple
+
+import torch
+from jaxtyping import Float
+from torch import Tensor
+
+from pcfg_torch.base_model import Model, Parse
+from pcfg_torch.chart import Chart
+from pcfg_torch.corpus import Sentence, clean, restore
+from pcfg_torch.corpus.escapes import split_words
+from pcfg_torch.errors import InputError
+from pcfg_torch.inference.runner import Failures, Runner, visible
+from pcfg_torch.spelling import suggestion
+
+SentenceLike = Sentence | str | Sequence[str]
+
+_log = logging.getLogger(__name__)
+
+_WINDOW = 1024  # Sentences read ahead, to be batched by length.
+_PARSES_AHEAD = 50_000  # Analyses held at once.
+
+
+class Tables(NamedTuple):
+    """One sentence's inside and outside tables in natural logs; `[i, j]` is the span of `words[i:j]`."""
+
+    words: Sequence[str]
+    symbols: Sequence[str]
+    inside: Float[Tensor, "start end symbols"]
+    outside: Float[Tensor, "start end symbols"]
+    log_probability: float
+
+
+def parse(
+    model: Model,
+    sentences: Iterable[SentenceLike],
+    *,
+    decoder: str | None = None,
+    given_tags: bool = False,
+    max_length: int | None = None,
+    window: int = _WINDOW,
+    failures: Failures | None = None,
+) -> Iterator[Sentence]:
+    """Each sentence with the model's tree, heads or tags, and every input word as it was spelt.
+
+    A sentence that has no parse, or is too long, gets a flat structure and a counted warning.
+
+    Args:
+        sentences: `Sentence`s, lists of words, or strings of words between spaces.
+        decoder: one of `model.decoders`; by default the one that the model's config chose.
+        given_tags: hold a model of words to the input's tags.
+        max_length: the longest sentence to try, in place of `model.max_length`.
+        window: how many sentences to read ahead; 1 answers each as it comes.
+        failures: filled in as parsing goes.
+    """
+    runner = Runner(model, given_tags, max_length, window, failures or Failures())
+    pairs = runner.parse(_cleaned(model, sentences), choose_decoder(model, decoder))
+    return (restore(sentence, predicted) for sentence, predicted in pairs)
+
+
+def nbest(
+    model: Model,
+    sentences: Iterable[SentenceLike],
+    k: int,
+    *,
+    given_tags: bool = False,
+    max_length: int | None = None,
+    window: int = _WINDOW,
+    failures: Failures | None = None,
+) -> Iterator[list[Parse]]:
+    """Each sentence's `k` best distinct analyses, best first: fewer if it has fewer, or none. See `parse`."""
+    if k < 1:
+        raise InputError(f"ask for at least 1 analysis, not {k}")
+    runner = Runner(
+        model, given_tags, max_length, min(window, 1 + _PARSES_AHEAD // k), failures or Failures()
+    )
+    return (
+        [each._replace(sentence=restore(sentence, each.sentence)) for each in parses]
+        for sentence, parses in runner.nbest(_cleaned(model, sentences), k)
+    )
+
+
+def score(
+    model: Model,
+    sentences: Iterable[SentenceLike],
+    *,
+    given_tags: bool = False,
+    max_length: int | None = None,
+    window: int = _WINDOW,
+    failures: Failures | None = None,
+) -> Iterator[float]:
+    """Each sentence's log-probability: `-inf` with no parse, `nan` if too long. See `parse`."""
+    runner = Runner(model, given_tags, max_length, window, failures or Failures())
+    return runner.score(_cleaned(model, sentences))
+
+
+def span_marginals(model: Model, sentence: SentenceLike) -> tuple[Sequence[str], torch.Tensor]:
+    """The words that the model reads after its cleaning, and their span marginals `[n + 1, n + 1]`."""
+    if "tree" not in model.outputs:
+        raise InputError("this model gives no trees, so it has no span marginals")
+    cleaned, found = _ask(model, sentence, "span marginals", model.span_marginals)
+    if not found.any():
+        _warn_of_no_parse(model, cleaned, "marginals are")
+    return cleaned.words, found.cpu()
+
+
+def inside_outside(model: Model, sentence: SentenceLike) -> Tables:
+    """The tables of the words that the model reads after its cleaning, without its binarization's helpers."""
+
+    def fill(batch: Sequence[Sentence]) -> list[Tables]:
+        ((_, chart),) = model.charts(batch)
+        if not isinstance(chart, Chart):
+            raise InputError("only a context-free grammar has inside and outside tables; try span marginals")
+        names = model.symbols()
+        shown = [symbol for symbol in range(chart.inside.shape[-1]) if names[symbol]]
+        inside, outside = (table[0].cpu()[..., shown] for table in (chart.inside, chart.outside))
+        return [
+            Tables(batch[0].words, [names[s] for s in shown], inside, outside, chart.log_partition.item())
+        ]
+
+    cleaned, tables = _ask(model, sentence, "tables", fill)
+    if tables.log_probability == -torch.inf:
+        _warn_of_no_parse(model, cleaned, "probability is")
+    return tables
+
+
+def _ask(
+    model: Model, sentence: SentenceLike, what: str, run: Callable[[Sequence[Sentence]], Iterable[Any]]
+) -> tuple[Sentence, Any]:
+    (cleaned,) = _cleaned(model, [sentence])
+    if not cleaned.words:
+        raise cleaned.error(f"the sentence has no {what}: it has no words to parse")
+    ((_, found),) = Runner(model, False, None, 1, Failures(), warn=False).stream([cleaned], run)
+    if isinstance(found, MemoryError):
+        raise cleaned.error(f"the sentence has no {what}: {found}")
+    return cleaned, found
+
+
+def _warn_of_no_parse(model: Model, sentence: Sentence, subject: str) -> None:
+    cause = model.why_no_parse(visible(sentence, ["tags"])) or "the model gives it no probability"
+    _log.warning("%s", sentence.error(f"the sentence has no parse, so its {subject} zero: {cause}"))
+
+
+def choose_decoder(model: Model | type[Model], decoder: str | None) -> str:
+    decoder = decoder or getattr(model, "default_decoder", None) or model.decoders[0]
+    if decoder not in model.decoders:
+        raise InputError(
+            f"this model has no decoder {decoder!r}.{suggestion(decoder, model.decoders)} "
+            f"It has {', '.join(model.decoders)}."
+        )
+    return decoder
+
+
+def _cleaned(model: Model, sentences: Iterable[SentenceLike]) -> Iterator[Sentence]:
+    if isinstance(sentences, str | Sentence):
+        raise TypeError("expected several sentences; put a single one in a list")
+    return (clean(as_sentence(each), model.cleaning) for each in sentences)
+
+
+def as_sentence(sentence: SentenceLike) -> Sentence:
+    if isinstance(sentence, Sentence):
+        return sentence
+    return Sentence(split_words(sentence) if isinstance(sentence, str) else sentence)
