@@ -74,7 +74,7 @@ def _restore_tree(tree: Tree, words: Sequence[str], tags: Sequence[str], kept: S
     while True:
         label, children, built = stack[-1]
         for child in children:
-            if built:
+            if built and seen < len(kept) and (isinstance(child, str) or child.children):
                 built += marks(written, kept[seen])
                 written = kept[seen]
             if isinstance(child, Tree):

@@ -5,6 +5,7 @@
     @NP^S|JJ|NN     part of an NP^S, made by binarization, with the siblings that it remembers
 
 Those five signs, and `%`, are percent-encoded where a treebank's label holds them: `ADVP%7CPRT`.
+NLTK's `NP^<S>` and `NP|<JJ-NN>` are read back too.
 """
 
 import re
@@ -13,7 +14,7 @@ from functools import lru_cache
 from urllib.parse import unquote
 
 _ESCAPES = {ord(sign): f"%{ord(sign):02X}" for sign in "%~^+@|"}
-_ANNOTATION = re.compile("[~^|]")
+_ANNOTATION = re.compile("[~^]")
 
 
 def annotated(label: str, marks: Iterable[str] = (), ancestors: Iterable[str] = ()) -> str:
@@ -33,7 +34,7 @@ def intermediate(symbol: str, remembered: Iterable[str]) -> str:
 
 
 def is_intermediate(symbol: str) -> bool:
-    return symbol.startswith("@")
+    return symbol.startswith("@") or "|<" in symbol
 
 
 def remembered_by(symbol: str) -> list[str]:
@@ -46,7 +47,8 @@ def labels_of(symbol: str) -> tuple[str, ...]:
     """The treebank labels that a symbol stands for, from the top down; none for an intermediate symbol."""
     if is_intermediate(symbol):
         return ()
-    return tuple(unquote(_ANNOTATION.split(link, maxsplit=1)[0]) for link in symbol.split("+"))
+    links = re.sub(r"\^<[^<>]*>$", "", symbol).split("+")
+    return tuple(unquote(_ANNOTATION.split(link, maxsplit=1)[0]) for link in links)
 
 
 def _joined(sign: str, parts: Iterable[str]) -> str:

@@ -6,6 +6,7 @@ from typing import Any, Literal, NamedTuple
 
 from pcfg_torch.corpus import symbols
 from pcfg_torch.corpus.head_rules import HeadRules
+from pcfg_torch.corpus.hidden_tags import with_hidden_tags, without_hidden_tags
 from pcfg_torch.corpus.tree import Tree
 from pcfg_torch.errors import InputError
 
@@ -38,6 +39,7 @@ class Transform:
         dominated_tags: phrases that hold any of these tags, at any depth, are marked.
         split_words: these words (in lower case) get tags of their own.
         head_rules: needed by `head` and `head_tags`.
+        own_tags: None unless the treebank has no tags; see `with_hidden_tags`.
     """
 
     vertical: int = 1
@@ -49,6 +51,7 @@ class Transform:
     dominated_tags: frozenset[str] = frozenset()
     split_words: frozenset[str] = frozenset()
     head_rules: HeadRules | None = None
+    own_tags: frozenset[str] | None = None
 
     def __post_init__(self) -> None:
         if self.vertical < 1 or (self.horizontal or 0) < 0:
@@ -57,7 +60,7 @@ class Transform:
             raise ValueError("head-outward binarization and head_tags need head_rules")
 
     def __call__(self, tree: Tree) -> Tree:
-        return tree.fold_with_ancestors(self._node).tree
+        return with_hidden_tags(tree, self.own_tags).fold_with_ancestors(self._node).tree
 
     def head_is_left(self, parent: str, left: str, right: str) -> bool:
         """Which child of a binary rule, given by its symbols, holds the head under `head` binarization."""
@@ -71,10 +74,8 @@ class Transform:
     def _node(self, node: Tree, children: list[Any], ancestors: list[Tree]) -> _Done:
         if node.is_preterminal:
             return self._preterminal(node.label, children[0], ancestors)
-        if not children or any(isinstance(child, str) for child in children):
-            raise InputError(
-                f"every word needs a tag of its own, but ({node.label} ...) holds bare words or none"
-            )
+        if not children:
+            raise InputError(f"({node.label} ) holds no word; clean the tree first")
         below: list[Tree] = list(node.children)  # type: ignore[arg-type]
         labels = [child.label for child in below]
         head = self._head(node.label, labels)
@@ -121,13 +122,14 @@ class Transform:
 
 
 def untransform(tree: Tree) -> Tree:
-    """The treebank's own form of a tree over transformed symbols, whatever the transform's settings."""
+    """The treebank's own form of a tree that a `Transform` made, whatever its settings, or that NLTK binarized."""
 
     def restore(node: Tree, below: list[Any]) -> list[Any]:
-        children = below if node.is_preterminal else [tree for trees in below for tree in trees]
+        children = [part for each in below for part in ([each] if isinstance(each, str) else each)]
         for label in reversed(symbols.labels_of(node.label)):
             children = [Tree(label, children)]
         return children
 
-    (restored,) = tree.fold(restore)
-    return restored
+    if symbols.is_intermediate(tree.label):
+        raise InputError(f"{tree.label!r} is only part of a phrase, so it cannot be the top of a tree")
+    return without_hidden_tags(tree.fold(restore)[0])

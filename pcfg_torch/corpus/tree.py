@@ -138,7 +138,7 @@ class Tree:
         return self.fold(lambda node, children: Tree(rename(node.label), children))
 
     def map_words(self, change: Callable[[int, str], str | None]) -> "Tree | None":
-        """Replace each word by ``change(position, word)``; None removes it, and any node left empty."""
+        """Replace each word by ``change(position, word)``; None removes it, and any node that it empties."""
         position = 0
         stack: list[tuple[str, Iterator[Tree | str], list[Tree | str]]] = [
             (self.label, iter(self.children), [])
@@ -147,6 +147,9 @@ class Tree:
             label, children, kept = stack[-1]
             for child in children:
                 if not isinstance(child, str):
+                    if not child.children:
+                        kept.append(child)
+                        continue
                     stack.append((child.label, iter(child.children), []))
                     break
                 if (word := change(position, child)) is not None:
@@ -190,7 +193,7 @@ class Tree:
                 parts.append(f" ({escape_label(node.label)} {escape_leaf(word)}")
                 stack.append(None)
             else:
-                parts.append(" (" + escape_label(node.label))
+                parts.append(" (" + escape_label(node.label) + ("" if node.children else " "))
                 stack.append(None)
                 stack += node.children[::-1]
         return "".join(parts)[1:]
@@ -232,6 +235,11 @@ _ATOM, _GAP = f"[^(){SPACE}]", f"[{SPACE}]"
 _tokens = re.compile(rf"\({_GAP}*+({_ATOM}*+)(?:{_GAP}++({_ATOM}++){_GAP}*+\))?|(\)|{_ATOM}++)").findall
 
 
+def _is_empty_rule(label: str, above: list[tuple[str, Any]], line: str) -> bool:
+    """A grammar's tree shows one as ``(Det )``. Under a treebank's unlabelled top, that is a lost word."""
+    return bool(label and (not above or above[0][0]) and f"({escape_label(label)} )" in line)
+
+
 def parse_trees(
     lines: Iterable[str], file: str | None = None, first_line: int = 1, max_depth: int = MAX_DEPTH
 ) -> Iterator[tuple[Tree, int]]:
@@ -263,7 +271,7 @@ def parse_trees(
                 if not stack:
                     raise InputError("unbalanced brackets: this ')' closes nothing; remove it", file, number)
                 label, siblings = stack.pop()
-                if children or (not stack and label in ROOT_LABELS):
+                if children or (not stack and label in ROOT_LABELS) or _is_empty_rule(label, stack, line):
                     siblings.append(Tree(label, children))
                 elif label or len(stack) != 1 or siblings:
                     raise InputError(

@@ -95,6 +95,22 @@ def test_deep_and_wide_trees_need_no_recursion():
     assert untransform(Transform(2, 1)(deep)) == deep
 
 
-def test_words_without_tags_are_refused():
-    with pytest.raises(InputError, match=r"tag of its own.*\(NP"):
-        Transform()(Tree.parse("(S (NP the (NN dog)))"))
+@pytest.mark.parametrize("own_tags", [None, frozenset({"the"})])
+def test_words_without_tags_come_back_bare(own_tags):
+    tree = Tree.parse("(S (NP the old (NN dog)) barks)")
+    transformed = Transform(2, 1, collapse_unary=True, own_tags=own_tags)(tree)
+    assert transformed.leaves()[2]
+    assert untransform(transformed) == tree
+
+
+def test_part_of_a_phrase_is_no_tree():
+    with pytest.raises(InputError, match="'@NP' is only part of a phrase"):
+        untransform(Tree.parse("(@NP (DT a) (NN b))"))
+
+
+def test_what_nltk_binarized_is_undone():
+    text = "(S (VP (ADVP|PRT (R up)) (NP (D a) (J wet) (J old) (N owl)) (NP (N now))))"
+    tree = pytest.importorskip("nltk").Tree.fromstring(text)
+    tree.collapse_unary(collapsePOS=True, collapseRoot=True)
+    tree.chomsky_normal_form(horzMarkov=2, vertMarkov=1)
+    assert str(untransform(Tree.parse(str(tree)))) == text

@@ -22,6 +22,7 @@ _MAX_TITLE_LINES = 10
 _OPENING = rf"(?=\(\s*+(?:\(|$|{ATOM}\s*+(?:\(|$)|{LABEL}\s))"
 _SGML = re.compile(rf"^\s*+(?:<[^<>]*+>\s*+)++{_OPENING}|(?<=\))\s*+(?:</[^<>]*+>\s*+)++$")
 _id_before_tree = re.compile(rf"(?!\()({ATOM}\s|.*?(?:\t|\|\|\|))\s*+{_OPENING}").match
+_has_empty_node = re.compile(rf"\({ATOM} \)").search
 _opens_root = re.compile(r"\s*(\(\s*(\(|$)|\((TOP|V?ROOT)[\s(])").match
 # Text may start with a bracket too, so a tree must show a label's bracket within another bracket.
 _starts_tree = re.compile(
@@ -29,7 +30,7 @@ _starts_tree = re.compile(
     rf"|\(\s*+\({ATOM}(\s|$)"  # ( (S
     rf"|(\(\s*+)++([A-Z][^()\s]*+\s*+\(\s*+)++{ATOM}\s++{ATOM}\s*+\)"  # ( S ( N dogs )
     rf"|\({LABEL}(\s++{ATOM})++\s*+\({LABEL}\s"  # (S the (N
-    r"|\(\(\)\)$"
+    rf"|\(\(\)\)$|\({LABEL} \)$"
 ).match
 _is_flat_tree = re.compile(
     rf"\(({ATOM})?$|(\([A-Z][^()\s]*+(\s++{ATOM})++\)\s*+)++$"
@@ -142,6 +143,10 @@ def _sentences(file: File, block: _Block) -> list[Sentence]:
         tree, name = _split_id(tree)
         if block.id and not name and not tree.label:
             tree = Tree(TOP, tree.children)  # an id beside no label would mark a CorpusSearch tree
+        if tree.label and any(map(_has_empty_node, block.lines)):
+            for node in tree.subtrees():
+                if not node.children and node is not tree:
+                    file.note("Brackets with no word, taken for empty rules", str(node), line)
         sentences.append(Sentence.from_tree(tree, name or block.id, file.name, line))
     return sentences
 

@@ -8,7 +8,7 @@ from pcfg_torch.corpus.sentence import Sentence
 from pcfg_torch.corpus.tree import parse_trees
 
 _line = re.compile(
-    r"\s*+(?:#(\S+)\s++)?([^\s()|#]++\((?:[^#]|#(?![^()|]*+\(\w+\)\s*$|\s*$))*\))(?:#(.*))?"
+    r"\s*+(?:#([^\s\]]++\]?)\s*+)?([^\s()|#]++\((?:[^#]|#(?![^()|]*+\(\w+\)\s*$|\s*$))*\))(?:#(.*))?"
 ).match
 _NODE = re.compile(r"([^()|]*+)\(|([^()|]++)|\|")
 
