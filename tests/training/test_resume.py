@@ -1,7 +1,9 @@
 import math
+import shutil
 import signal
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 
@@ -127,3 +129,11 @@ def test_a_nan_loss_names_its_sentence_and_keeps_the_last_good_checkpoint(tmp_pa
     trial = read_tensor_file(tmp_path / "checkpoint.safetensors", "checkpoint")["state"]["trial"]
     assert (trial["epochs"], trial["position"]["step"]) == (1, 1)
     assert all(tensor.isfinite().all() for tensor in trial["model"]["tensors"].values())
+
+
+def test_a_run_that_the_first_release_left_unfinished_goes_on_with_another_backend(tmp_path):
+    shutil.copytree(Path(__file__).parents[1] / "fixtures/format_1_run", tmp_path, dirs_exist_ok=True)
+    data = {"train": ["the dog ran off", "a cat ran", "the cat ran", "a dog ran off"]}
+    run = train(tmp_path, {"output": tmp_path, "backend": "tensor"}, data=data, resume=True)
+    assert [row.get("paths") for row in run.history] == [None, ["tensor"], ["tensor"]]
+    assert run.history[-1]["loss"] == pytest.approx(2.483589, rel=1e-5)  # as the release reached unbroken
