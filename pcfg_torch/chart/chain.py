@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from math import inf
+from typing import Any
 
 import numpy as np
 import torch
@@ -13,8 +14,10 @@ from pcfg_torch.chart import inputs
 from pcfg_torch.chart.base import BaseChart, Shapes
 from pcfg_torch.chart.forest import Choices, Derivation, Forest
 from pcfg_torch.chart.inputs import Lengths
-from pcfg_torch.chart.query import lazy, query
-from pcfg_torch.kernels.passes import Weights
+from pcfg_torch.chart.query import lazy, query, wants_gradients
+from pcfg_torch.kernels import dispatch
+from pcfg_torch.kernels.chain.tensor import by_state
+from pcfg_torch.kernels.passes import Pass, Weights
 from pcfg_torch.semirings import LOG, Semiring
 
 Labels = tuple[int, ...]
@@ -33,7 +36,6 @@ class ChainChart(BaseChart[Labels]):
         order: 1 for bigrams, 2 for trigrams, and so on.
     """
 
-    @query
     def __init__(
         self,
         transitions: Float[Tensor, "*history T"],
@@ -49,8 +51,6 @@ class ChainChart(BaseChart[Labels]):
             raise ValueError(f"emissions must be [batch, n, T], got {list(emissions.shape)}")
         if order < 1:
             raise ValueError(f"order must be at least 1, got {order}")
-        if backend not in ("auto", "reference"):
-            raise ValueError(f"backend must be auto or reference; got {backend!r}")
         batch, longest, labels = emissions.shape
         lengths = inputs.checked_lengths(lengths, batch, longest)
         padding = ~inputs.word_mask(lengths, longest, emissions.device)
@@ -76,17 +76,16 @@ class ChainChart(BaseChart[Labels]):
     # A state is the last `order` labels, read as the digits of a number in base T.
 
     def _steps(self, weights: Weights) -> Tensor:
-        """Transitions as [1 or B, 1 or n - 1, state, T]."""
-        steps = weights["transitions"].flatten(-self.order - 1, -2)
-        return steps[None, None] if steps.dim() == 2 else steps[:, None] if steps.dim() == 3 else steps
+        """[1 or B, 1 or n - 1, state, T]"""
+        return by_state("transitions", weights["transitions"], self.order)
 
     def _ends(self, weights: Weights) -> Tensor:
         """[1 or B, state]"""
-        return weights["end"].reshape(-1, self._labels**self.order)
+        return by_state("end", weights["end"], self.order)
 
     def _fill(self, semiring: Semiring, weights: Weights, lengths: Tensor) -> tuple[Tensor, Tensor]:
         labels, states, longest = self._labels, self._labels**self.order, int(lengths.max())
-        inputs.require_memory(2 * len(lengths) * longest * states, weights["emissions"], lengths)
+        self._require_memory(2, lengths)
         emissions = weights["emissions"].unbind(1)
         steps = self._steps(weights).unflatten(2, (labels, -1)).unbind(1)  # [1 or B, oldest, rest, new]
         cells = [semiring.convert(pad(weights["start"] + emissions[0], (0, states - labels), value=-inf))]
@@ -155,10 +154,58 @@ class ChainChart(BaseChart[Labels]):
     def _parts(self, labelled: bool) -> Shapes:
         return {"emissions": tuple(self.weights["emissions"].shape)}
 
+    def _require_memory(self, tables: int, lengths: Tensor) -> None:
+        cells = len(lengths) * int(lengths.max()) * self._labels**self.order
+        inputs.require_memory(tables * cells, self._zeros(), lengths)
+
+    # Tuned paths
+
+    def _run(self, entry: str, weights: Weights, lengths: Tensor, *arguments: Any) -> Any:
+        return dispatch.run("chain", entry, self._backend, weights["emissions"], weights, lengths, *arguments)
+
+    def _tuned(self, weights: Weights, lengths: Tensor) -> Pass | None:
+        self._require_memory(4, lengths)
+        return self._run("inside_pass", weights, lengths, self._backend, self.order)
+
+    def _forward_values(self) -> Tensor:
+        """[B, at least the longest length, state]"""
+        tuned: Any = None
+        if not wants_gradients(self.weights):
+            tuned = self._tuned(
+                {name: weight.detach() for name, weight in self.weights.items()}, self.lengths
+            )
+        return self._fill(LOG, self.weights, self.lengths)[1] if tuned is None else tuned.inside_values()
+
+    def _best(self) -> list[Labels | None]:
+        return [paths[0] if paths else None for paths in self._ranked(1)]
+
+    def _ranked(self, k: int) -> list[list[Labels]]:
+        k = min(k, self._labels ** int(self.lengths.max()))
+        self._require_memory(4 * k, self.lengths)
+        paths = self._run("best_paths", self.weights, self.lengths, self.order, k)
+        return super()._ranked(k) if paths is None else self._listed(paths)
+
+    def _drawn(self, k: int, seed: int) -> list[list[Labels]]:
+        if self.backend == "reference":
+            return super()._drawn(k, seed)
+        table = self._forward_values().double()
+        numbers = np.random.default_rng(seed).random((k, len(table), int(self.lengths.max())))
+        uniform = torch.from_numpy(numbers.T.copy()).to(table.device)
+        return self._listed(
+            self._run("sampled_paths", self.weights, self.lengths, self.order, table, uniform)
+        )
+
+    def _listed(self, paths: Tensor) -> list[list[Labels]]:
+        rows = zip(paths.tolist(), self.lengths.tolist(), strict=True)
+        return [[tuple(path[:length]) for path in row if path[0] >= 0] for row, length in rows]
+
+    # Queries of its own
+
     @lazy
+    @query
     def inside(self) -> Float[Tensor, "batch n T"]:
         """The forward values: the log of the total weight of the prefixes that end in each label."""
-        table = LOG.sum(self._fill(LOG, self.weights, self.lengths)[1].unflatten(-1, (-1, self._labels)), -2)
+        table = self._rounded(LOG.sum(self._forward_values().unflatten(-1, (-1, self._labels)), -2))
         longest = self.weights["emissions"].shape[1]
         table = pad(table, (0, 0, 0, longest - table.shape[1]))
         return table.masked_fill(~inputs.word_mask(self.lengths, longest, table.device)[..., None], -inf)
@@ -166,6 +213,7 @@ class ChainChart(BaseChart[Labels]):
     @query
     def mbr(self) -> list[Labels | None]:
         """Each word's likeliest label; None where no sequence is possible."""
+        inputs.require_numbers(self.weights)
         with torch.no_grad():
             chances, labels = self.labelled_marginals.max(-1)
         rows = zip(labels.tolist(), self.lengths.tolist(), chances[:, 0].tolist(), strict=True)

@@ -10,41 +10,65 @@ from pcfg_torch.kernels.spans.tensor import SpanPass
 
 
 @kernel
+def _peak(table: np.ndarray, i: int, j: int) -> float:
+    peak = -np.inf
+    for k in range(i + 1, j):
+        peak = np.maximum(peak, table[i, k] + table[j, k])
+    return peak
+
+
+@kernel
 def _inside(
     rows: np.ndarray, scores: np.ndarray, lengths: np.ndarray, best_only: bool, tables: np.ndarray
 ) -> None:
     """Fills both triangles, [start, end] and [end, start], so that both children are read along a row."""
+    dual = len(tables) > 1
     for row in rows:
-        table = tables[row]
+        table, means = tables[0, row], tables[-1, row]
         for width in range(1, lengths[row] + 1):
             for i in range(lengths[row] - width + 1):
-                j, value = i + width, -np.inf if width > 1 else 0.0
-                for k in range(i + 1, j):
-                    value = np.maximum(value, table[i, k] + table[j, k])
-                if width > 2 and value > -np.inf and not best_only:
+                j, mean = i + width, 0.0
+                value = _peak(table, i, j) if width > 1 else 0.0
+                if width > 1 and value > -np.inf and not best_only:
                     total = 0.0
                     for k in range(i + 1, j):
-                        total += np.exp(table[i, k] + table[j, k] - value)
-                    value += np.log(total)
-                table[i, j] = table[j, i] = value + scores[row, i, j]
+                        share = np.exp(table[i, k] + table[j, k] - value)
+                        total += share
+                        if dual:
+                            mean += share * (means[i, k] + means[j, k])
+                    value, mean = value + np.log(total), mean / total
+                table[i, j] = table[j, i] = value + scores[0, row, i, j]
+                if dual:
+                    means[i, j] = means[j, i] = mean + scores[1, row, i, j]
 
 
 @kernel
-def _outside(
-    rows: np.ndarray, scores: np.ndarray, lengths: np.ndarray, tables: np.ndarray, counts: np.ndarray
-) -> None:
+def _outside(rows: np.ndarray, lengths: np.ndarray, tables: np.ndarray, counts: np.ndarray) -> None:
     """`counts` starts with the seed at each whole sentence, and each span hands its count down to its children."""
+    dual, shares = len(tables) > 1, np.empty(tables.shape[2])
     for row in rows:
-        table, count = tables[row], counts[row]
+        table, means, count, tangent = tables[0, row], tables[-1, row], counts[0, row], counts[-1, row]
         for width in range(lengths[row], 1, -1):
             for i in range(lengths[row] - width + 1):
-                j = i + width
-                if count[i, j] != 0:
-                    total = table[i, j] - scores[row, i, j]
+                j, total, mean = i + width, 0.0, 0.0
+                if count[i, j] == 0:
+                    continue
+                peak = _peak(table, i, j)
+                for k in range(i + 1, j):
+                    shares[k] = np.exp(table[i, k] + table[j, k] - peak)
+                    total += shares[k]
+                own = count[i, j] / total
+                for k in range(i + 1, j):
+                    count[i, k] += own * shares[k]
+                    count[k, j] += own * shares[k]
+                if dual:
                     for k in range(i + 1, j):
-                        share = count[i, j] * np.exp(table[i, k] + table[j, k] - total)
-                        count[i, k] += share
-                        count[k, j] += share
+                        mean += shares[k] * (means[i, k] + means[j, k])
+                    inherited, mean = tangent[i, j] / total, mean / total
+                    for k in range(i + 1, j):
+                        change = shares[k] * (inherited + own * (means[i, k] + means[j, k] - mean))
+                        tangent[i, k] += change
+                        tangent[k, j] += change
 
 
 @kernel
@@ -78,17 +102,17 @@ def best_nodes(weights: Weights, lengths: Tensor) -> list[np.ndarray]:
         scores = best + scores
     else:
         labels = torch.zeros_like(weights["span_scores"], dtype=torch.long)
-    tables = _filled(array(torch.as_tensor(scores).double()), array(lengths), best_only=True)
+    tables = _filled(array(torch.as_tensor(scores).double()[None]), array(lengths), best_only=True)[0]
     return [_best_nodes(*sentence) for sentence in zip(tables, array(labels), lengths.tolist(), strict=True)]
 
 
 class SpansCpuPass(SpanPass):
-    def _inside(self) -> Tensor:
-        return torch.from_numpy(_filled(array(self.scores), array(self.lengths), best_only=False))
+    def _fill(self, scores: Tensor) -> Tensor:
+        return torch.from_numpy(_filled(array(scores), array(self.lengths), best_only=False))
 
-    def _outside(self, counts: Tensor) -> Tensor:
-        scores, lengths, tables = map(array, (self.scores, self.lengths, self.table))
-        in_parallel(lambda rows: _outside(rows, scores, lengths, tables, counts.numpy()), deal(lengths))
+    def _count(self, counts: Tensor) -> Tensor:
+        lengths, tables = array(self.lengths), array(self.table)
+        in_parallel(lambda rows: _outside(rows, lengths, tables, counts.numpy()), deal(lengths))
         return counts
 
 

@@ -1,74 +1,100 @@
-"""Trees over span scores alone, on any device. One number a span is cheap to sum as logs, so there is no guard."""
+"""Trees over span scores alone, on any device. `logs` explains the first axis of the tables."""
 
 from collections.abc import Collection
+from functools import cached_property
 
 import torch
 from torch import Tensor
 
-from pcfg_torch.kernels.backend import Backend
+from pcfg_torch.kernels.logs import DUALS, LogPass, children, hand_down, resized, spans_of, within_sentences
 from pcfg_torch.kernels.passes import Weights
 from pcfg_torch.kernels.runtime import graphs
-from pcfg_torch.kernels.splits import children, resized, spans_of
+from pcfg_torch.kernels.scaled import scaled
 
 
 def inside(tensors: Weights) -> Weights:
     table = tensors["scores"].clone()
-    for width in range(2, table.shape[1]):
-        spans_of(table, width).add_(torch.add(*children(table, width)).logsumexp(-1))
+    for width in range(2, table.shape[2]):
+        spans_of(table, width).add_(DUALS.sum(torch.add(*children(table, width)), -1))
     return {"table": table}
 
 
 def outside(tensors: Weights) -> Weights:
     """The counts start with the seed at each whole sentence, and each span hands its own down to its children."""
     table, counts = tensors["table"], tensors["counts"].clone()
-    for width in range(table.shape[1] - 1, 1, -1):
-        shares = torch.add(*children(table, width)).softmax(-1).nan_to_num_(0)
+    for width in range(table.shape[2] - 1, 1, -1):
+        by_split = hand_down(torch.add(*children(table, width)), -1, spans_of(counts, width))
         for child in children(counts, width):
-            child.addcmul_(shares, spans_of(counts, width)[..., None])
+            child.add_(by_split)
     return {"counts": counts}
 
 
-def within_sentences(table: Tensor, lengths: Tensor, posts: int) -> Tensor:
-    """Logs [B, start, end, k] for so many boundaries, with -inf at all that is no span of its sentence."""
-    ends = torch.arange(posts, device=table.device)
-    real = (ends[:, None] < ends) & (ends <= lengths[:, None, None])
-    return torch.where(real[..., None], resized(table, posts, 2), -torch.inf)
+class _Labels:
+    """The sum over each span's labels. Only its results are in float64, since the labels may be many."""
+
+    def __init__(self, scores: Tensor) -> None:
+        self.scaled, peaks = scaled(scores, 1)
+        sums = self.scaled.sum(-1, dtype=torch.float64)
+        self.totals, self.sums = sums.log() + peaks, sums.clamp(min=1)
+
+    def means(self, tangents: Tensor) -> Tensor:
+        return self.scaled.to(torch.float64, copy=True).mul_(tangents).sum(-1) / self.sums
+
+    def hand_down(self, counts: Tensor) -> Tensor:
+        return self.scaled * (counts / self.sums).to(self.scaled.dtype)[..., None]
 
 
-class SpanPass:
-    """Sums out the labels, and leaves the trees to `_inside` and `_outside`, whose tables are [B, start, end]."""
+class SpanPass(LogPass):
+    """Sums out the labels, and leaves the trees to `_fill` and `_count`, whose tables are [rows, B, start, end]."""
 
-    def __init__(self, weights: Weights, lengths: Tensor, backend: Backend) -> None:
-        self.labels, self.lengths, self.backend = weights.get("label_scores"), lengths, backend
-        first, *others = (w.double().logsumexp(-1) if w.dim() == 4 else w.double() for w in weights.values())
-        self.scores = sum(others, first).contiguous()
-        self.table = self._inside()
-        self.whole = torch.arange(len(lengths), device=first.device), 0, lengths.to(first.device)
-        self.dtype = next(iter(weights.values())).dtype
-        self.log_partition = self.table[self.whole].to(self.dtype)
-        self.inexact = torch.zeros_like(lengths, dtype=torch.bool)
+    @cached_property
+    def _labels(self) -> _Labels:
+        return _Labels(self.weights["label_scores"])
 
     def _inside(self) -> Tensor:
-        scores = resized(self.scores, self.backend.bucket(int(self.lengths.max())) + 1, 2)
+        terms = [self._rows("span_scores")] if "span_scores" in self.weights else []
+        if "label_scores" in self.weights:
+            rows = [self._labels.totals]
+            if self.tangents is not None:
+                tangents = self.tangents.get("label_scores")
+                self.means = torch.zeros_like(rows[0]) if tangents is None else self._labels.means(tangents)
+                rows.append(self.means)
+            terms.append(torch.stack(rows))
+        scores = sum(terms[1:], terms[0]).contiguous()
+        self.table, self.posts = self._fill(scores), scores.shape[2]
+        self.whole = torch.arange(scores.shape[1], device=scores.device), self.lengths.to(scores.device)
+        return self.table[:, :, 0][:, *self.whole]
+
+    def _fill(self, scores: Tensor) -> Tensor:
+        scores = resized(scores, self.backend.bucket(int(self.lengths.max())) + 1, 2)
         return graphs.run(self.backend, inside, (), {"scores": scores})["table"]
 
-    def _outside(self, counts: Tensor) -> Tensor:
+    def _count(self, counts: Tensor) -> Tensor:
         return graphs.run(self.backend, outside, (), {"table": self.table, "counts": counts})["counts"]
+
+    def _outside(self, seeds: Tensor, names: Collection[str]) -> Weights:
+        counts = torch.zeros_like(self.table)
+        counts[:, :, 0][:, *self.whole] = seeds
+        counts = resized(self._count(counts), self.posts, 2)
+        found = {"span_scores": counts[-1]}
+        if "label_scores" in names:
+            found["label_scores"] = self._labels.hand_down(counts[-1])
+            if self.tangents and (tangents := self.tangents.get("label_scores")) is not None:
+                # In two steps, each of which is exact where it cancels most.
+                rough = self.means.to(tangents.dtype)
+                deviations = (tangents - rough[..., None]).sub_(
+                    (self.means - rough).to(rough.dtype)[..., None]
+                )
+                found["label_scores"].addcmul_(self._labels.hand_down(counts[0]), deviations)
+        return found
 
     def inside_values(self) -> Tensor:
         """The cells as logs, [B, n + 1, n + 1, labels]."""
-        values = within_sentences(self.table[..., None], self.whole[2], self.scores.shape[1])
-        if self.labels is not None:
-            values = values + self.labels.double().log_softmax(-1).nan_to_num_(-torch.inf, neginf=-torch.inf)
+        values = within_sentences(self.table[0, ..., None], self.whole[1], self.posts)
+        if "label_scores" in self.weights:
+            totals = self._labels.totals.nan_to_num(neginf=0)
+            values = values + (self.weights["label_scores"] - totals[..., None])
         return values.to(self.dtype)
-
-    def gradients(self, seed: Tensor, names: Collection[str]) -> Weights:
-        counts = torch.zeros_like(self.table)
-        counts[self.whole] = seed.double()
-        found = {"span_scores": resized(self._outside(counts), self.scores.shape[1], 2).to(seed.dtype)}
-        if self.labels is not None:
-            found["label_scores"] = found["span_scores"][..., None] * self.labels.softmax(-1).nan_to_num_(0)
-        return found
 
 
 inside_pass = SpanPass

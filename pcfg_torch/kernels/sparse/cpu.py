@@ -6,7 +6,6 @@ faint only when its least nonzero factors could underflow as they multiply.
 
 from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
-from functools import partial
 from math import inf
 
 import numpy as np
@@ -17,10 +16,11 @@ from pcfg_torch.kernels.backend import Backend
 from pcfg_torch.kernels.passes import Weights
 from pcfg_torch.kernels.runtime.cpu import array, deal, in_parallel, without_denormals, workspace
 from pcfg_torch.kernels.scaled import reduced, scaled, with_batch
-from pcfg_torch.kernels.sparse import loops
+from pcfg_torch.kernels.sparse import loops, tangents
 from pcfg_torch.kernels.sparse.layout import Batch, Grammar, Layout
 from pcfg_torch.kernels.sparse.loops import Adjoints, Scratch, Tables
-from pcfg_torch.kernels.sparse.rule_list import Closure, RuleList, through_closure
+from pcfg_torch.kernels.sparse.rule_list import Closure, RuleList, chain_weights
+from pcfg_torch.kernels.sparse.tangents import Direction, Tangents
 from pcfg_torch.semirings import LOG
 
 _SAFE = 1e-280  # leaves room for sums, and for adjoints, which reach the reciprocal
@@ -31,22 +31,21 @@ def _least(log_weights: Tensor, linear: Tensor) -> np.ndarray:
     return linear.masked_fill(log_weights == -inf, 1).flatten(1).numpy().min(1, initial=1)
 
 
+def _whole(chart: np.ndarray, layout: Layout) -> np.ndarray:
+    """The cell of the whole sentence."""
+    return chart[layout.offsets[-2] : layout.offsets[-1] : layout.strides[-2]]
+
+
 class SparseCpuPass:
-    """`close` takes unary log-weights [1 or B, U] to those of `chains` [1 or B, C], differentiably."""
+    in_float64 = True
 
     def __init__(
-        self,
-        rules: RuleList,
-        chains: np.ndarray,
-        close: Callable[[Tensor], Tensor],
-        weights: Weights,
-        lengths: Tensor,
+        self, weights: Weights, lengths: Tensor, backend: Backend, rules: RuleList, closure: Closure
     ) -> None:
-        self.rules, self.close, self.weights = rules, close, weights
-        if weights["unary"].dtype != torch.float64:
-            close(weights["unary"])  # raises if a cycle weighs 1 to the precision that it was given in
+        self.rules, self.weights = rules, weights
         logs = {name: with_batch(weights[name], 1).double() for name in ("binary", "root")}
-        logs["chains"] = close(with_batch(weights["unary"], 1).double())
+        unary = with_batch(weights["unary"], 1).double()
+        logs["chains"], self.unary = chain_weights(closure, LOG, unary, weights["unary"]), array(unary.exp())
         logs["words"] = weights["emissions"].double()
         self.linear = linear = {name: logs[name].exp() for name in ("binary", "chains")}
         linear["root"], root_peak = scaled(logs["root"], 1)
@@ -61,7 +60,7 @@ class SparseCpuPass:
                 linear["labels"], peaks = scaled(logs["labels"], 1)
             spans = spans + peaks if spans.numel() else peaks
         self.grammar = Grammar.of(
-            rules, chains, *(array(linear[name]) for name in ("binary", "chains", "root"))
+            rules, closure.pairs, *(array(linear[name]) for name in ("binary", "chains", "root"))
         )
         labels = linear.get("labels", spans.new_empty(0, 0, 0, 0))
         self.batch = Batch(*map(array, (linear["words"], spans, labels, lengths)))
@@ -73,8 +72,7 @@ class SparseCpuPass:
         padding = torch.arange(word_peaks.shape[1], device="cpu") >= lengths[:, None]
         self.word_peaks = word_peaks.masked_fill(padding, 0)
         offset = self.word_peaks.sum(1) + root_peak
-        values = torch.from_numpy(self.totals).log() + torch.from_numpy(self.scales) + offset
-        self.log_partition = values.to(weights["root"].dtype)
+        self.log_partition = torch.from_numpy(self.totals).log() + torch.from_numpy(self.scales) + offset
         self._guard(logs)
 
     def _guard(self, logs: Weights) -> None:
@@ -97,7 +95,7 @@ class SparseCpuPass:
         self.inexact = torch.from_numpy(inexact)
 
     @contextmanager
-    def _scratch(self, layout: Layout, outside: bool) -> Iterator[Scratch]:
+    def scratch(self, layout: Layout, outside: bool) -> Iterator[Scratch]:
         level, shares = (self.rules.symbols * layout.strides[1],), (len(layout.strides), layout.strides[1])
         shapes = {"direct": level, "shares": shares, "d_direct": level, "d_chart": (layout.size * outside,)}
         with workspace(np.dtype(np.float64), **shapes) as arrays:
@@ -108,12 +106,12 @@ class SparseCpuPass:
         length, root = self.batch.lengths[row], self.grammar.root[row % len(self.grammar.root)]
         layout = Layout.of(length, len(root), root.itemsize)
         chart = self.linear["root"].new_empty(layout.size).numpy()  # torch aligns its memory
+        unscored = self.linear["root"].new_zeros(layout.size).numpy() if self.batch.labels.size else chart
         scales, gains = np.empty((2, length + 1, layout.strides[1]))
-        tables = Tables(chart, scales, gains, layout)
-        with self._scratch(layout, outside=False) as scratch:
+        tables = Tables(chart, unscored, scales, gains, layout)
+        with self.scratch(layout, outside=False) as scratch:
             least = loops.inside(self.grammar, self.batch, row, tables, scratch, floor)
-        whole = chart[layout.offsets[length] : layout.offsets[length + 1] : layout.strides[length]]
-        return tables, (whole * root).sum() + floor, scales[length, 0], least
+        return tables, (_whole(chart, layout) * root).sum() + floor, scales[length, 0], least
 
     def _inside(self, rows: np.ndarray) -> None:
         for row in rows:
@@ -136,26 +134,35 @@ class SparseCpuPass:
             loops.write_logs(tables, peaks[row, : self.batch.lengths[row]], values[row].numpy())
         return values
 
+    def along(self, tangents: Weights) -> "_Slope":
+        return _Slope(self, tangents)
+
     def gradients(self, seed: Tensor, names: Collection[str]) -> Weights:
+        return self.counts(seed, names, self._outside)
+
+    def _outside(self, row: int, seed: float, out: Adjoints) -> None:
+        with self.scratch(self.tables[row].layout, outside=True) as scratch:
+            loops.outside(self.grammar, self.batch, row, self.tables[row], scratch, seed, out)
+
+    def counts(
+        self, seed: Tensor, names: Collection[str], outside: Callable[[int, float, Adjoints], None]
+    ) -> Weights:
+        """Run `outside` for each sentence, with the adjoint of its scaled total, and make counts of what it finds."""
         grammar, batch, seeds, count = self.grammar, self.batch, array(seed.double()), len(seed)
         shares = deal(batch.lengths, seeds != 0)
         own_rules = self.weights["binary"].dim() > 1
         binary = np.zeros((count if own_rules else len(shares), len(grammar.parents) * ("binary" in names)))
-        chains = np.zeros((count, len(grammar.chains) * ("unary" in names)))
+        unary = np.zeros((count, self.unary.shape[1] * ("unary" in names)))
         root, words = np.zeros((count, self.rules.symbols)), np.zeros_like(batch.words)
-        nodes = np.zeros(
-            (count, *batch.spans.shape[1:], self.rules.symbols if "label_scores" in names else 1)
-        )
+        labels = self.rules.symbols if "label_scores" in names else int("span_scores" in names)
+        nodes = np.zeros((count, *batch.spans.shape[1:], labels))
 
         def run(thread: int) -> None:
             for row in shares[thread]:
                 out = Adjoints(
-                    binary[row if own_rules else thread], chains[row], root[row], words[row], nodes[row]
+                    binary[row if own_rules else thread], unary[row], root[row], words[row], nodes[row]
                 )
-                with self._scratch(self.tables[row].layout, outside=True) as scratch:
-                    loops.outside(
-                        grammar, batch, row, self.tables[row], scratch, seeds[row] / self.totals[row], out
-                    )
+                outside(row, seeds[row] / self.totals[row], out)
 
         with without_denormals():
             in_parallel(run, range(len(shares)))
@@ -166,11 +173,61 @@ class SparseCpuPass:
             counts["binary"] = np.empty_like(binary)
             counts["binary"][:, self.rules.by_children[0]] = _times(binary, grammar.binary)
         if "unary" in names:
-            chain_counts = torch.from_numpy(_times(chains, grammar.chain_weights))
-            counts["unary"] = through_closure(self.close, self.weights["unary"], chain_counts).numpy()
-        return {
-            name: reduced(torch.from_numpy(counts[name]), self.weights[name]).to(seed.dtype) for name in names
-        }
+            counts["unary"] = _times(unary, self.unary)
+        dtype = self.weights["root"].dtype
+        return {name: reduced(torch.from_numpy(counts[name]), self.weights[name]).to(dtype) for name in names}
+
+
+class _Slope:
+    def __init__(self, first: SparseCpuPass, given: Weights) -> None:
+        def tangent(name: str, axes: int) -> np.ndarray:
+            zero = np.zeros(with_batch(first.weights[name], axes).shape if axes == 1 else (1, *[0] * axes))
+            return array(with_batch(given[name], axes).double()) if name in given else zero
+
+        self.first, self.unary = first, tangent("unary", 1)
+        with np.errstate(over="ignore"):  # in sentences that are inexact
+            self.directions = Direction(
+                tangent("binary", 1).take(first.rules.by_children[0], axis=1),
+                _times(self.unary, first.unary),
+                tangent("root", 1),
+                tangent("emissions", 2) if "emissions" in given else np.zeros_like(first.batch.words),
+                tangent("span_scores", 2),
+                tangent("label_scores", 3),
+            )
+        self.tables: dict[int, Tangents] = {}
+        self.slopes = np.zeros(len(first.totals))
+        wanted = array((first.log_partition != -inf) & ~first.inexact)
+        with without_denormals():
+            in_parallel(self._inside, deal(first.batch.lengths, wanted))
+        self.slope = torch.from_numpy(self.slopes)
+
+    def _inside(self, rows: np.ndarray) -> None:
+        first = self.first
+        for row in rows:
+            tables, direction = (
+                first.tables[row],
+                Direction(*(each[row % len(each)] for each in self.directions)),
+            )
+            apart = bool(first.batch.labels.size or direction.labels.size)
+            charts = first.linear["root"].new_zeros(1 + apart, tables.layout.size).numpy()
+            self.tables[row] = found = Tangents(charts[0], charts[-1], direction)
+            with first.scratch(tables.layout, outside=False) as scratch:
+                tangents.inside(first.grammar, first.batch, row, tables, found, scratch)
+            whole = _whole(found.chart, tables.layout) + _whole(tables.chart, tables.layout) * direction.root
+            root = first.grammar.root[row % len(first.grammar.root)]
+            self.slopes[row] = (whole * root).sum() / first.totals[row]
+
+    def gradients(self, seed: Tensor, names: Collection[str]) -> Weights:
+        return self.first.counts(seed, names, self._outside)
+
+    def _outside(self, row: int, seed: float, out: Adjoints) -> None:
+        first, d_unary = self.first, np.zeros_like(out.unary)
+        arguments = first.grammar, first.batch, row, first.tables[row], self.tables[row]
+        layout = first.tables[row].layout
+        with first.scratch(layout, outside=True) as scratch, first.scratch(layout, outside=True) as t_scratch:
+            tangents.outside(*arguments, (scratch, t_scratch), (seed, -seed * self.slopes[row]), out, d_unary)
+        if d_unary.size:
+            out.unary[:] += d_unary * self.unary[row % len(self.unary)]
 
 
 def _times(adjoints: np.ndarray, weights: np.ndarray) -> np.ndarray:
@@ -178,7 +235,4 @@ def _times(adjoints: np.ndarray, weights: np.ndarray) -> np.ndarray:
     return adjoints * np.minimum(weights, np.finfo(np.float64).max)
 
 
-def inside_pass(
-    weights: Weights, lengths: Tensor, backend: Backend, rules: RuleList, closure: Closure
-) -> SparseCpuPass:
-    return SparseCpuPass(rules, closure.pairs, partial(closure.weigh, LOG), weights, lengths)
+inside_pass = SparseCpuPass

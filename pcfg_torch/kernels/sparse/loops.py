@@ -1,4 +1,4 @@
-"""The sparse inside pass and its adjoint for one sentence, in scaled float64. `sparse_layout` explains the chart."""
+"""The sparse inside pass and its adjoint for one sentence, in scaled float64. `layout` explains the chart."""
 
 from typing import NamedTuple
 
@@ -18,12 +18,15 @@ from pcfg_torch.kernels.runtime.simd import (
     store,
     total,
 )
-from pcfg_torch.kernels.runtime.small_gemm import add_scaled, fill, scale
+from pcfg_torch.kernels.runtime.small_gemm import Pointer, add_scaled, fill, scale
 from pcfg_torch.kernels.sparse.layout import Batch, Grammar, Layout, note_width, splits
+
+UP, DOWN = np.int64(0), np.int64(1)  # typed, or Numba would compile for each
 
 
 class Tables(NamedTuple):
     chart: np.ndarray
+    unscored: np.ndarray  # the chart before label scores, and the same array if there are none
     scales: np.ndarray  # [width, start], the log scale of a cell
     gains: np.ndarray  # [width, start], what its sums were multiplied by
     layout: Layout
@@ -40,7 +43,7 @@ class Adjoints(NamedTuple):
     """Of the scaled rules and root; and the counts of words and nodes."""
 
     binary: np.ndarray
-    chains: np.ndarray
+    unary: np.ndarray
     root: np.ndarray
     words: np.ndarray
     nodes: np.ndarray  # [start, end, 1 or S], or empty
@@ -62,6 +65,35 @@ def _share(tables: Tables, width: int, starts: int, shares: np.ndarray) -> float
                 shares[k, i] = np.exp(product - top)
                 least = min(least, shares[k, i])
     return least
+
+
+@kernel
+def final_shares(tables: Tables, width: int, starts: int, shares: np.ndarray) -> None:
+    """Fill `shares` so that sums over splits come out on the scale of their finished cells."""
+    _share(tables, width, starts, shares)
+    for k in range(1, width):
+        for i in range(starts):
+            shares[k, i] *= tables.gains[width, i]
+
+
+@kernel
+def follow(
+    chains: np.ndarray, weights: np.ndarray, to: int, stride: int, source: Pointer, target: Pointer
+) -> None:
+    """Add `source` times each weight to `target`, at the top of its chain if `to` is 0, or else at the bottom."""
+    for i in range(len(weights)):
+        add_scaled(stride, weights[i], source + chains[i, 1 - to] * stride, target + chains[i, to] * stride)
+
+
+@kernel
+def close(
+    grammar: Grammar, row: int, to: int, shape: tuple[int, int], source: Pointer, target: Pointer
+) -> None:
+    """Set `target` [symbol, start] to the sums of `source` over all chains, the empty ones included."""
+    scale(shape[0] * shape[1], 1.0, source, target)
+    follow(
+        grammar.chains, grammar.chain_weights[row % len(grammar.chain_weights)], to, shape[1], source, target
+    )
 
 
 @kernel
@@ -94,7 +126,7 @@ def _direct(grammar: Grammar, batch: Batch, row: int, tables: Tables, width: int
 def inside(grammar: Grammar, batch: Batch, row: int, tables: Tables, scratch: Scratch, floor: float) -> float:
     """Fill the tables, adding `floor` to each entry. No share times two cells is nonzero and under the result."""
     layout, direct, length = tables.layout, pointer(scratch.direct), batch.lengths[row]
-    symbols, chains = len(layout.widest), grammar.chain_weights[row % len(grammar.chain_weights)]
+    symbols = len(layout.widest)
     fill(2 * layout.strides[1], 0.0, pointer(tables.chart) + layout.offsets[-1])
     least_share, least_cell = 1.0, splat(direct, 1.0)
     for width in range(1, length + 1):
@@ -103,13 +135,7 @@ def inside(grammar: Grammar, batch: Batch, row: int, tables: Tables, scratch: Sc
         least_share = min(least_share, _share(tables, width, starts, scratch.shares))
         fill(2 * layout.strides[1], 0.0, cells)  # padding lanes read this far, and must not meet a NaN
         _direct(grammar, batch, row, tables, width, scratch)
-        scale(symbols * stride, 1.0, direct, cells)
-        for chain in range(len(chains)):
-            top, bottom = grammar.chains[chain, 0], grammar.chains[chain, 1]
-            add_scaled(stride, chains[chain], direct + bottom * stride, cells + top * stride)
-        for i in range(starts if batch.labels.size else 0):
-            for symbol in range(symbols):
-                cells[symbol * stride + i] *= batch.labels[row, i, i + width, symbol]
+        close(grammar, row, UP, (symbols, stride), direct, cells)
         for symbol in range(symbols if floor else 0):
             for i in range(starts):
                 cells[symbol * stride + i] += floor
@@ -122,6 +148,11 @@ def inside(grammar: Grammar, batch: Batch, row: int, tables: Tables, scratch: Sc
             score = batch.spans[row, i, i + width] if batch.spans.size else 0.0
             tables.scales[width, i] = scratch.shares[0, i] + np.log(gains[i]) + score
             gains[i] = 1 / gains[i] if tables.scales[width, i] > -np.inf else 0.0
+        for i in range(starts if batch.labels.size else 0):
+            for symbol in range(symbols):
+                place = symbol * stride + i
+                tables.unscored[layout.offsets[width] + place] = cells[place] * gains[i]
+                cells[place] = cells[place] * batch.labels[row, i, i + width, symbol] + floor
         for symbol in range(symbols):
             peak = splat(cells, 0.0)
             for i in range(0, stride, lanes(cells)):
@@ -178,48 +209,64 @@ def _undirect(
 
 
 @kernel
+def count_nodes(layout: Layout, width: int, cells: Pointer, d_cells: Pointer, nodes: np.ndarray) -> None:
+    stride, starts = layout.strides[width], len(layout.strides) - 1 - width
+    for symbol in range(len(layout.widest) if nodes.size else 0):
+        label = symbol if nodes.shape[2] > 1 else 0
+        for i in range(starts if layout.narrowest[symbol] <= width <= layout.widest[symbol] else 0):
+            place = symbol * stride + i
+            if cells[place] != 0:
+                nodes[i, i + width, label] += d_cells[place] * cells[place]
+
+
+@kernel
+def unscore(batch: Batch, row: int, tables: Tables, width: int, d_cells: Pointer) -> None:
+    """From the adjoint of one width's cells to that of the same before label scores, in place."""
+    layout = tables.layout
+    stride, symbols = layout.strides[width], len(layout.widest)
+    for i in range(batch.lengths[row] - width + 1 if batch.labels.size else 0):
+        for symbol in range(symbols):
+            d_cells[symbol * stride + i] *= batch.labels[row, i, i + width, symbol]
+    # A symbol that a span cannot have passes on nothing, and must not overflow.
+    for place in range(0, symbols * stride, lanes(d_cells)):
+        value = load(pointer(tables.unscored) + (layout.offsets[width] + place))
+        store(d_cells + place, if_nonzero(value, load(d_cells + place), value))
+
+
+@kernel
+def count_unary(
+    chains: np.ndarray, stride: int, d_direct: Pointer, unscored: Pointer, out: np.ndarray
+) -> None:
+    """A unary rule joins all chains that end in its parent to all subtrees of its child."""
+    for rule in range(len(out)):
+        above, below = d_direct + chains[rule, 0] * stride, unscored + chains[rule, 1] * stride
+        sums = splat(d_direct, 0.0)
+        for i in range(0, stride, lanes(d_direct)):
+            sums = sums + load(above + i) * load(below + i)
+        out[rule] += total(sums)
+
+
+@kernel
 def outside(
     grammar: Grammar, batch: Batch, row: int, tables: Tables, scratch: Scratch, seed: float, out: Adjoints
 ) -> None:
     """`seed` is the adjoint of the scaled total."""
     layout, length, d_direct = tables.layout, batch.lengths[row], pointer(scratch.d_direct)
     symbols, tags, root = len(layout.widest), batch.words.shape[2], grammar.root[row % len(grammar.root)]
-    chains = grammar.chain_weights[row % len(grammar.chain_weights)]
     fill(scratch.d_chart.size, 0.0, pointer(scratch.d_chart))
     for symbol in range(symbols):
         place = layout.offsets[length] + symbol * layout.strides[length]
         scratch.d_chart[place], out.root[symbol] = seed * root[symbol], seed * tables.chart[place]
     for width in range(length, 0, -1):
-        stride, starts, gains = layout.strides[width], length - width + 1, pointer(tables.gains[width])
-        cells = pointer(tables.chart) + layout.offsets[width]
-        d_cells = pointer(scratch.d_chart) + layout.offsets[width]
-        for symbol in range(symbols if out.nodes.size else 0):
-            for i in range(starts):
-                place = symbol * stride + i
-                if cells[place] != 0:
-                    out.nodes[i, i + width, symbol % out.nodes.shape[2]] += d_cells[place] * cells[place]
-        for i in range(starts if batch.labels.size else 0):
-            for symbol in range(symbols):
-                place = symbol * stride + i
-                d_cells[place] *= batch.labels[row, i, i + width, symbol]
-        # A symbol that a span cannot have passes on nothing, and must not overflow.
-        for symbol in range(symbols):
-            for i in range(0, stride, lanes(cells)):
-                place = symbol * stride + i
-                value = load(cells + place)
-                store(d_cells + place, if_nonzero(value, load(d_cells + place) * load(gains + i), value))
-        _share(tables, width, starts, scratch.shares)
-        if out.chains.size:
-            _direct(grammar, batch, row, tables, width, scratch)
-        scale(symbols * stride, 1.0, d_cells, d_direct)
-        for chain in range(len(chains)):
-            d_top, bottom = d_cells + grammar.chains[chain, 0] * stride, grammar.chains[chain, 1] * stride
-            add_scaled(stride, chains[chain], d_top, d_direct + bottom)
-            for i in range(0, stride if out.chains.size else 0, lanes(cells)):
-                out.chains[chain] += total(load(d_top + i) * load(pointer(scratch.direct) + (bottom + i)))
+        stride, offset = layout.strides[width], layout.offsets[width]
+        d_cells = pointer(scratch.d_chart) + offset
+        count_nodes(layout, width, pointer(tables.chart) + offset, d_cells, out.nodes)
+        unscore(batch, row, tables, width, d_cells)
+        close(grammar, row, DOWN, (symbols, stride), d_cells, d_direct)
+        count_unary(grammar.chains, stride, d_direct, pointer(tables.unscored) + offset, out.unary)
+        final_shares(tables, width, length - width + 1, scratch.shares)
         _undirect(grammar, row, tables, width, scratch, out.binary)
     for i in range(length):
         for tag in range(tags):
-            out.words[i, tag] = (
-                d_direct[(symbols - tags + tag) * layout.strides[1] + i] * batch.words[row, i, tag]
-            )
+            word = batch.words[row, i, tag] * tables.gains[1, i]
+            out.words[i, tag] = d_direct[(symbols - tags + tag) * layout.strides[1] + i] * word

@@ -1,6 +1,5 @@
 """A list of rules, sorted in the ways that look-ups and kernels need."""
 
-from collections.abc import Callable
 from functools import cached_property
 from typing import Protocol
 
@@ -8,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from pcfg_torch.semirings import Semiring
+from pcfg_torch.semirings import LOG, Semiring
 
 
 class RuleList:
@@ -21,7 +20,8 @@ class RuleList:
     def __init__(self, name: str, index: Tensor, columns: int, symbols: int) -> None:
         if index.dim() != 2 or index.shape[1] != columns or (index.is_floating_point() and len(index)):
             raise ValueError(f"{name} must be integers of shape [rules, {columns}], got {list(index.shape)}")
-        self.rows, self.symbols = index.cpu().numpy().astype(np.int64), symbols
+        numbers = index.flatten().tolist()  # `numpy()` is refused inside torch.func's transforms
+        self.rows, self.symbols = np.array(numbers, np.int64).reshape(-1, columns), symbols
         if len(stray := self.rows[((self.rows < 0) | (self.rows >= symbols)).any(1)]):
             raise ValueError(f"{name} has the row {stray[0].tolist()}, but root has only {symbols} symbols")
         keys = self._keys(self.rows)
@@ -61,16 +61,19 @@ class RuleList:
 
 
 class Closure(Protocol):
-    """The chains of unary rules."""
+    """The chains of unary rules, as `rules.closure` finds them."""
 
-    pairs: np.ndarray  # [C, 2], the top and bottom of each
+    pairs: np.ndarray  # [C, 2], the top and bottom of each; the rules come first
+    on_cycles: list[int]
 
     def weigh(self, semiring: Semiring, log_weights: Tensor) -> Tensor: ...
 
 
-def through_closure(close: Callable[[Tensor], Tensor], unary: Tensor, chain_counts: Tensor) -> Tensor:
-    """The counts [1 or B, U] of unary rules, from those [B, C] of the chains that `close` makes of them."""
-    with torch.inference_mode(False), torch.enable_grad():
-        unary = torch.atleast_2d(unary).to(chain_counts.dtype, copy=True).requires_grad_()
-        chains = close(unary)
-        return torch.autograd.grad(chains, unary, chain_counts.sum_to_size(chains.shape))[0]
+def chain_weights(closure: Closure, semiring: Semiring, unary: Tensor, given: Tensor) -> Tensor:
+    """The log-weights of the chains, from `unary`, a float64 form of the `given` weights of the rules."""
+    if not closure.on_cycles:
+        return closure.weigh(semiring, unary)
+    on_host = unary.cpu()  # one wait, where the device would make each cycle's check wait
+    if given.dtype != torch.float64:  # raises if a cycle weighs 1 to the precision that it was given in
+        closure.weigh(LOG, on_host.flatten()[: given.numel()].view(given.shape).to(given.dtype))
+    return closure.weigh(semiring, on_host).to(unary.device)

@@ -1,12 +1,10 @@
-"""Sparse rules on any device: one width of the whole batch at a time, as logs, so there is no guard.
+"""Sparse rules on any device: one width of the whole batch at a time. `logs` explains the first axis of the tables.
 
 The outside pass forms each width's sums again, so memory grows with the square of the length and not its cube.
 """
 
-from collections.abc import Callable, Collection
-from functools import partial
+from collections.abc import Collection
 from math import inf
-from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -14,140 +12,144 @@ from torch import Tensor
 from torch.nn.functional import pad
 
 from pcfg_torch.kernels.backend import Backend
+from pcfg_torch.kernels.logs import (
+    DUALS,
+    LOWEST,
+    Bins,
+    LogPass,
+    children,
+    hand_down,
+    resized,
+    spans_of,
+    within_sentences,
+)
 from pcfg_torch.kernels.passes import Weights
 from pcfg_torch.kernels.runtime import graphs
-from pcfg_torch.kernels.scaled import reduced, with_batch
-from pcfg_torch.kernels.spans.tensor import within_sentences
-from pcfg_torch.kernels.sparse.rule_list import Closure, RuleList, through_closure
-from pcfg_torch.kernels.splits import children, resized, spans_of
-from pcfg_torch.semirings import LOG
-
-
-class _Sums(NamedTuple):
-    """Weighted entries of `sources`, summed into `totals`. All but the indices are [B, start, ...]."""
-
-    sources: Tensor
-    source: Tensor  # where each term comes from
-    terms: Tensor
-    target: Tensor  # and where it goes
-    totals: Tensor
-
-    @classmethod
-    def of(cls, sources: Tensor, tensors: Weights, name: str) -> "_Sums":
-        target, source = tensors[f"{name} index"]
-        terms = sources[..., source] + tensors[name][:, None]
-        return cls(sources, source, terms, target, LOG.scatter(terms, target, tensors["root"].shape[1]))
-
-    def hand_down(self, counts: Tensor) -> tuple[Tensor, Tensor]:
-        """From the counts of the totals to those of the sources, and of the weights [B, terms]."""
-        shares = _shares(self.terms, self.totals[..., self.target]) * counts[..., self.target]
-        return torch.zeros_like(self.sources).index_add_(-1, self.source, shares), shares.sum(1)
-
-
-def _shares(terms: Tensor, totals: Tensor) -> Tensor:
-    return (terms - totals.masked_fill(totals == -inf, 0)).exp_()
+from pcfg_torch.kernels.sparse.rule_list import Closure, RuleList, chain_weights
 
 
 def _splits(tensors: Weights, table: Tensor, width: int) -> Tensor:
-    """[B, start, split, pair of children]"""
+    """[rows, B, start, split, pair of children]"""
     (left, right), (first, second) = children(table, width), tensors["pairs"]
     return left[..., first].add_(right[..., second])
 
 
+def _apply(tensors: Weights, name: str, sources: Tensor) -> Bins:
+    """The named rules' sums for each symbol, from their sources [rows, B, start, ...]."""
+    target, source = tensors[f"{name} index"]
+    return Bins(sources[..., source].add_(tensors[name][:, :, None]), target, tensors["root"].shape[-1])
+
+
+def _gathered(tensors: Weights, name: str, sources: Tensor, counts: Tensor) -> Tensor:
+    """The counts of the sources, from those of the named rules."""
+    return torch.zeros_like(sources).index_add_(-1, tensors[f"{name} index"][1], counts)
+
+
 def inside(tensors: Weights) -> Weights:
-    scores = tensors["scores"]
-    table = scores.new_full((*scores.shape[:3], tensors["root"].shape[1]), -inf)
-    direct = tensors["words"]
-    for width in range(1, table.shape[1]):
+    scores, direct = tensors["scores"], tensors["words"]
+    table, found = scores.new_zeros(*scores.shape[:4], direct.shape[-1]), {}
+    for width in range(1, table.shape[2]):
         if width > 1:
-            direct = _Sums.of(_splits(tensors, table, width).logsumexp(2), tensors, "binary").totals
-        closed = _Sums.of(direct, tensors, "chains").totals
+            direct = _apply(tensors, "binary", DUALS.sum(_splits(tensors, table, width), -2)).totals()
+        closed = direct
+        if "chains" in tensors:
+            found[f"direct {width}"], closed = direct, _apply(tensors, "chains", direct).totals()
         torch.add(closed, spans_of(scores, width), out=spans_of(table, width))
-    whole = table[tensors["rows"], 0, tensors["lengths"]] + tensors["root"]
-    return {"table": table, "whole": whole, "log_total": whole.logsumexp(1)}
+    whole = table[:, :, 0][:, tensors["sentences"], tensors["lengths"]] + tensors["root"]
+    return found | {"table": table, "whole": whole, "total": DUALS.sum(whole, -1)}
 
 
-def outside(tensors: Weights) -> Weights:
-    table, rows = tensors["table"], tensors["rows"]
-    root = _shares(tensors["whole"], tensors["log_total"][:, None]) * tensors["seed"][:, None]
+def _count_unary(tensors: Weights, closed: Tensor, counts: Tensor) -> Tensor:
+    """[B, U], from the counts of the tops of chains: first how often each symbol is in a chain, then each rule."""
+
+    def follow(name: str, counts: Tensor) -> Tensor:
+        above, below = tensors[f"{name} index"]
+        ratios = closed[..., below].add_(tensors[name][:, :, None]).sub_(closed.clamp(min=LOWEST)[..., above])
+        found = counts[..., above].mul_(ratios[:1].exp_())
+        if len(found) > 1:
+            found[1].addcmul_(found[0], ratios[1])
+        return found
+
+    return follow("unary", _gathered(tensors, "chains", closed, follow("chains", counts)))[-1].sum(1)
+
+
+def outside(count_binary: bool, count_unary: bool, tensors: Weights) -> Weights:
+    table, root = tensors["table"], hand_down(tensors["whole"], -1, tensors["seeds"])
     nodes = torch.zeros_like(table)
-    nodes[:, 0][rows, tensors["lengths"]] = root
-    binary = table.new_zeros(len(rows), tensors["binary"].shape[1])
-    chains = table.new_zeros(len(rows), tensors["chains"].shape[1])
-    for width in range(table.shape[1] - 1, 1, -1):
-        splits = _splits(tensors, table, width)
-        rules = _Sums.of(splits.logsumexp(2), tensors, "binary")
-        direct, by_chain = _Sums.of(rules.totals, tensors, "chains").hand_down(spans_of(nodes, width))
-        pairs, by_rule = rules.hand_down(direct)
-        binary += by_rule
-        chains += by_chain
-        splits = _shares(splits, rules.sources[:, :, None]).mul_(pairs[:, :, None])
-        for child, symbols in zip(children(nodes, width), tensors["pairs"], strict=True):
-            child.index_add_(-1, symbols, splits)
-    words, by_chain = _Sums.of(tensors["words"], tensors, "chains").hand_down(spans_of(nodes, 1))
-    return {"root": root, "nodes": nodes, "binary": binary, "chains": chains + by_chain, "words": words}
+    nodes[:, :, 0][:, tensors["sentences"], tensors["lengths"]] = root
+    binary, unary = (table.new_zeros(table.shape[1], tensors[name].shape[-1]) for name in ("binary", "unary"))
+    for width in range(table.shape[2] - 1, 0, -1):
+        counts = spans_of(nodes, width)
+        if "chains" in tensors:
+            chains = _apply(tensors, "chains", direct := tensors[f"direct {width}"])
+            if count_unary:
+                unary += _count_unary(tensors, chains.totals(), counts)
+            counts = _gathered(tensors, "chains", direct, chains.hand_down(counts))
+        if width > 1:
+            splits = _splits(tensors, table, width)
+            pairs = DUALS.sum(splits, -2)
+            by_rule = _apply(tensors, "binary", pairs).hand_down(counts)
+            if count_binary:
+                binary += by_rule[-1].sum(1)
+            splits = hand_down(splits, -2, _gathered(tensors, "binary", pairs, by_rule))
+            for child, symbols in zip(children(nodes, width), tensors["pairs"], strict=True):
+                child.index_add_(-1, symbols, splits)
+    return {"root": root[-1], "binary": binary, "unary": unary, "nodes": nodes[-1:], "words": counts[-1:]}
 
 
-class SparseWidthPass:
-    """`close` takes unary log-weights [1 or B, U] to those of `chains` [1 or B, C], differentiably."""
-
+class SparseWidthPass(LogPass):
     def __init__(
-        self,
-        rules: RuleList,
-        chains: np.ndarray,
-        close: Callable[[Tensor], Tensor],
-        weights: Weights,
-        lengths: Tensor,
-        backend: Backend,
+        self, weights: Weights, lengths: Tensor, backend: Backend, rules: RuleList, closure: Closure
     ) -> None:
-        self.close, self.weights, self.backend = close, weights, backend
-        words, symbols = weights["emissions"], rules.symbols
-        longest = backend.bucket(int(lengths.max()))
         pairs, pair_of_rule = rules.child_pairs
         indices = {
             "pairs": pairs.T,
             "binary index": np.stack([rules.rows[:, 0], pair_of_rule]),
-            "chains index": np.concatenate([chains.T, np.tile(np.arange(symbols), (2, 1))], 1),
-            "rows": np.arange(len(lengths)),
+            "sentences": np.arange(len(lengths)),
             "lengths": lengths.numpy(),
         }
-        scores = words.new_zeros(len(words), longest + 1, longest + 1, 1)
-        if "span_scores" in weights:
-            scores = scores + resized(weights["span_scores"], longest + 1, 2)[..., None]
-        if "label_scores" in weights:
-            scores = scores + resized(weights["label_scores"], longest + 1, 2)
-        self.tensors = {name: torch.tensor(index, device=words.device) for name, index in indices.items()} | {
-            "words": pad(resized(words, longest, 1), (symbols - words.shape[2], 0), value=-inf),
-            "scores": scores,
-            "root": with_batch(weights["root"], 1),
-            "binary": with_batch(weights["binary"], 1),
-            "chains": pad(close(with_batch(weights["unary"], 1)), (0, symbols)),  # then the empty chains
-        }
-        self.tensors |= graphs.run(backend, inside, (), self.tensors)
-        self.log_partition = self.tensors["log_total"]
-        self.inexact = torch.zeros_like(lengths, dtype=torch.bool)
+        if len(closure.pairs):
+            empty_chains = np.tile(np.arange(rules.symbols), (2, 1))
+            indices["chains index"] = np.concatenate([closure.pairs.T, empty_chains], 1)
+            indices["unary index"] = closure.pairs.T[:, : weights["unary"].shape[-1]]
+        device = weights["root"].device
+        self.indices = {name: torch.tensor(index, device=device) for name, index in indices.items()}
+        self.closure, self.symbols = closure, rules.symbols
+        super().__init__(weights, lengths, backend)
+
+    def _inside(self) -> Tensor:
+        longest, words = self.backend.bucket(int(self.lengths.max())), self._rows("emissions")
+        scores = words.new_zeros(*words.shape[:2], longest + 1, longest + 1, 1)
+        if "span_scores" in self.weights:
+            scores = scores + resized(self._rows("span_scores"), longest + 1, 2)[..., None]
+        if "label_scores" in self.weights:
+            scores = scores + resized(self._rows("label_scores"), longest + 1, 2)
+        words = pad(resized(words, longest, 1), (self.symbols - words.shape[-1], 0), value=-inf)
+        tensors = self.indices | {"words": DUALS.convert(words), "scores": scores}
+        for name in ("root", "binary", "unary"):
+            rows = self._rows(name)
+            tensors[name] = rows if rows.dim() == 3 else rows[:, None]
+        if "chains index" in tensors:
+            chains = chain_weights(self.closure, DUALS, tensors["unary"], self.weights["unary"])
+            tensors["chains"] = pad(chains, (0, self.symbols))
+        self.tensors = tensors | graphs.run(self.backend, inside, (), tensors)
+        return self.tensors["total"]
+
+    def _outside(self, seeds: Tensor, names: Collection[str]) -> Weights:
+        wanted = "binary" in names, "unary" in names
+        counts = graphs.run(self.backend, outside, wanted, self.tensors | {"seeds": seeds})
+        _, longest, tags = self.weights["emissions"].shape
+        counts["emissions"] = resized(counts["words"][..., -tags:], longest, 1)[0]
+        if "span_scores" in names:
+            counts["span_scores"] = resized(counts["nodes"].sum(-1), longest + 1, 2)[0]
+        if "label_scores" in names:
+            counts["label_scores"] = resized(counts["nodes"], longest + 1, 2)[0]
+        return counts
 
     def inside_values(self) -> Tensor:
         """The cells as logs, [B, n + 1, n + 1, S]."""
-        return within_sentences(
-            self.tensors["table"], self.tensors["lengths"], self.weights["emissions"].shape[1] + 1
-        )
-
-    def gradients(self, seed: Tensor, names: Collection[str]) -> Weights:
-        counts = graphs.run(self.backend, outside, (), self.tensors | {"seed": seed})
-        _, longest, tags = self.weights["emissions"].shape
-        counts["emissions"] = resized(counts["words"][..., -tags:], longest, 1)
-        if "span_scores" in names:
-            counts["span_scores"] = resized(counts["nodes"].sum(-1), longest + 1, 2)
-        if "label_scores" in names:
-            counts["label_scores"] = resized(counts["nodes"], longest + 1, 2)
-        if "unary" in names:
-            chains = counts["chains"][:, : -counts["root"].shape[1]]
-            counts["unary"] = through_closure(self.close, self.weights["unary"], chains)
-        return {name: reduced(counts[name], self.weights[name]) for name in names}
+        posts = self.weights["emissions"].shape[1] + 1
+        return within_sentences(self.tensors["table"][0].to(self.dtype), self.indices["lengths"], posts)
 
 
-def inside_pass(
-    weights: Weights, lengths: Tensor, backend: Backend, rules: RuleList, closure: Closure
-) -> SparseWidthPass:
-    return SparseWidthPass(rules, closure.pairs, partial(closure.weigh, LOG), weights, lengths, backend)
+inside_pass = SparseWidthPass
