@@ -1,0 +1,116 @@
+"""Walks down filled tables, compiled: the k best derivations, and random ones. `chart/forest.py` is the reference."""
+
+import heapq
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from pcfg_torch.kernels.runtime.cpu import kernel
+from pcfg_torch.kernels.strided.listing import Filled, Listing
+
+
+class Derivations(NamedTuple):
+    sentences: np.ndarray  # by derivation, in order
+    sizes: np.ndarray  # likewise
+    cells: np.ndarray  # those of the first derivation, then those of the second, ...
+
+
+@kernel(inline="always")
+def _score(values: np.ndarray, rows: np.ndarray, terms: np.ndarray, row: int, term: int) -> float:
+    return values[rows[row, 1] + terms[term, 0]] + values[rows[row, 2] + terms[term, 1]]
+
+
+@kernel(inline="always")
+def _uniform(state: np.uint64) -> tuple[np.uint64, float]:
+    """SplitMix64, so that each sentence has its own stream."""
+    state += np.uint64(0x9E3779B97F4A7C15)
+    bits = (state ^ (state >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
+    bits = (bits ^ (bits >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
+    return state, ((bits ^ (bits >> np.uint64(31))) >> np.uint64(11)) * 2.0**-53
+
+
+@kernel
+def _draw(filled: Filled, k: int, seeds: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    steps, rows, terms, row_of = filled.listing
+    sentences, sizes, cells, sums = [0][:0], [0][:0], [0][:0], np.empty(len(terms))
+    for sentence, goal in enumerate(filled.goal):
+        values, state = filled.values[filled.group[sentence], :, filled.lane[sentence]], seeds[sentence]
+        for _ in range(k if values[goal] > -np.inf else 0):
+            first = place = len(cells)
+            cells.append(goal)
+            while place < len(cells):
+                row, place = row_of[cells[place]], place + 1
+                if row < 0:
+                    continue
+                term, last = steps[rows[row, 3], 3], steps[rows[row, 3], 4]
+                if last > term + 1:
+                    whole, total = values[rows[row, 0]], 0.0
+                    for each in range(term, last):
+                        sums[each] = total = total + math.exp(_score(values, rows, terms, row, each) - whole)
+                    state, share = _uniform(state)
+                    while term < last - 1 and sums[term] <= share * total:
+                        term += 1
+                cells.append(rows[row, 1] + terms[term, 0])
+                cells.append(rows[row, 2] + terms[term, 1])
+            sentences.append(sentence)
+            sizes.append(len(cells) - first)
+    return np.array(sentences), np.array(sizes), np.array(cells)
+
+
+@kernel
+def _next_best(values: np.ndarray, listing: Listing, row: int, after: int) -> tuple[int, float]:
+    """The term that ranks next after one (the best, after -1) and its score; -1 if no other is possible."""
+    steps, rows, terms, _ = listing
+    bound = np.inf if after < 0 else _score(values, rows, terms, row, after)
+    best, peak = -1, -np.inf
+    for term in range(steps[rows[row, 3], 3], steps[rows[row, 3], 4]):
+        score = _score(values, rows, terms, row, term)
+        if score > peak and (score < bound or (score == bound and term > after)):
+            best, peak = term, score
+    return best, peak
+
+
+@kernel
+def _rank(filled: Filled, k: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Lawler (1972): a derivation follows an earlier one, takes the next term at one cell, then the best terms."""
+    _, rows, terms, row_of = listing = filled.listing
+    sentences, sizes, cells, chosen = [0][:0], [0][:0], [0][:0], [0][:0]
+    for sentence, goal in enumerate(filled.goal):
+        values = filled.values[filled.group[sentence], :, filled.lane[sentence]]
+        queue = [(0.0, 0, -1, 0)]  # regret, the first cell of the earlier one, where they part, the term there
+        for rank in range(k if values[goal] > -np.inf else 0):
+            if not queue:
+                break
+            regret, earlier, fork, fork_term = heapq.heappop(queue)
+            first = len(cells)
+            cells.append(goal)
+            while len(chosen) < len(cells):
+                row, place, term = row_of[cells[len(chosen)]], len(chosen) - first, -1
+                if row >= 0:
+                    if place <= fork:
+                        term = chosen[earlier + place] if place < fork else fork_term
+                    else:
+                        term = _next_best(values, listing, row, np.int64(-1))[0]
+                    if place >= fork and rank < k - 1:
+                        other, score = _next_best(values, listing, row, term)
+                        if other >= 0:
+                            loss = _score(values, rows, terms, row, term) - score
+                            heapq.heappush(queue, (regret + loss, first, place, other))
+                    cells.append(rows[row, 1] + terms[term, 0])
+                    cells.append(rows[row, 2] + terms[term, 1])
+                chosen.append(term)
+            sentences.append(sentence)
+            sizes.append(len(cells) - first)
+    return np.array(sentences), np.array(sizes), np.array(cells)
+
+
+def drawn(filled: Filled, k: int, seed: int) -> Derivations:
+    """From tables filled in the log semiring."""
+    seeds = np.random.SeedSequence(seed).generate_state(len(filled.goal), np.uint64)
+    return Derivations(*_draw(filled, k, seeds))
+
+
+def ranked(filled: Filled, k: int) -> Derivations:
+    """From tables filled in the max semiring."""
+    return Derivations(*_rank(filled, k))
