@@ -9,7 +9,7 @@ from torch import Tensor, nn
 
 from pcfg_torch.base_model import Batch, Stage
 from pcfg_torch.chart import DependencyChart, SpanTree
-from pcfg_torch.chart.headed.tree import LEFT, RIGHT
+from pcfg_torch.chart.headed_tree import LEFT, RIGHT
 from pcfg_torch.corpus import Sentence, Vocabulary
 from pcfg_torch.grammars.export import rooted_grammar
 from pcfg_torch.grammars.grammar import Grammar, Rule, Word

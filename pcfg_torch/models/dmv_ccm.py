@@ -9,7 +9,7 @@ from torch import Tensor
 
 from pcfg_torch.base_model import Stage
 from pcfg_torch.chart import DependencyChart
-from pcfg_torch.chart.headed.dependencies import Order
+from pcfg_torch.chart.dependency.recurrences import Order
 from pcfg_torch.corpus import Vocabulary
 from pcfg_torch.models.ccm.model import CCM
 from pcfg_torch.models.ccm.span_events import SpanBatch, SpanEvents

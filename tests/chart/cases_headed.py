@@ -23,11 +23,28 @@ def derivations(start, end):
     ]
 
 
-def dependency_score(w, row, tree, order):
+def forests(end):
+    """The same for each way to cut the words into phrases, joined from the left."""
+    joined = [
+        HeadedTree(0, 0, end, -1, pair)
+        for split in range(1, end)
+        for pair in product(forests(split), derivations(split, end))
+    ]
+    return derivations(0, end) + joined
+
+
+def labelled(tree, labels):
+    children = tuple(labelled(child, labels) for child in tree.children)
+    return tree._replace(label=0 if children else labels[tree.start], children=children)
+
+
+def dependency_score(w, row, tree, order, valence):
     """None if the order does not allow the tree."""
-    score = w["root"][row, tree.head] + sum(span_score(w, row, n.start, n.end, n.head) for n in tree.nodes())
-    for head in range(tree.end):
-        spine = [node for node in tree.nodes() if node.head == head and node.children][::-1]
+    nodes = [node for node in tree.nodes() if node.head >= 0]
+    label = [(node.label,) * (w["root"].dim() == 3) for node in nodes if not node.children]
+    score = sum(span_score(w, row, n.start, n.end, n.head) for n in nodes)
+    for head, its_head in enumerate(tree.heads()):
+        spine = [node for node in nodes if node.head == head and node.children][::-1]
         dependents = [child.head for node in spine for child in node.children if child.head != head]
         sides = [int(dependent > head) for dependent in dependents]
         runs = [side for side, _ in groupby(sides)]
@@ -36,29 +53,39 @@ def dependency_score(w, row, tree, order):
             return None
         score = score + log(0.5) * (order == "either" and len(runs) == 2)
         for step, (dependent, side) in enumerate(zip(dependents, sides, strict=True)):
-            score = (
-                score + w["arcs"][row, head, dependent] + w["go"][row, head, side, int(side in sides[:step])]
-            )
+            has_one = int(side in sides[:step])
+            arc = w["arcs"][row, head, dependent, *[has_one] * valence, *label[dependent]]
+            score = score + arc + w["go"][row, head, side, has_one]
         score = score + sum(w["stop"][row, head, side, int(side in sides)] for side in (0, 1))
+        score = score + (w["root"][row, head, *label[head]] if its_head == 0 else 0)
     return score
 
 
-def dependency_case(generator, lengths, scale, zeros, order, scores=None):
-    batch, n = len(lengths), max(lengths)
-    shapes = {"arcs": (batch, n, n), "root": (batch, n), "stop": (batch, n, 2, 2), "go": (batch, n, 2, 2)}
+def dependency_case(generator, lengths, scale, zeros, order, scores=None, labels=(), **form):
+    batch, n, valence = len(lengths), max(lengths), form.get("valence", False)
+    shapes = {"arcs": (batch, n, n, *[2] * valence, *labels), "root": (batch, n, *labels)}
+    shapes |= {"stop": (batch, n, 2, 2), "go": (batch, n, 2, 2)}
     spans = {scores: (batch, n + 1, n + 1) + (n,) * (scores == "label_scores")} if scores else {}
 
     def chart(w, **options):
-        given = {name: w[name] for name in shapes}
-        return DependencyChart(**given, lengths=lengths, span_scores=w.get(scores), order=order, **options)
+        given = {name: w[name] for name in shapes} | form | options
+        return DependencyChart(**given, lengths=lengths, span_scores=w.get(scores), order=order)
 
     def enumerate_trees(w, row):
-        scored = [(tree, dependency_score(w, row, tree, order)) for tree in derivations(0, lengths[row])]
+        trees = forests(lengths[row]) if form.get("several_roots") else derivations(0, lengths[row])
+        if labels:
+            trees = [
+                labelled(t, each) for t in trees for each in product(range(*labels), repeat=lengths[row])
+            ]
+        scored = [(tree, dependency_score(w, row, tree, order, valence)) for tree in trees]
         return [(tree, score) for tree, score in scored if score is not None]
 
     weights = random_weights(generator, scale, zeros / 3, **spans, **shapes)
     return Case(
-        weights, chart, enumerate_trees, lambda tree: [(n.start, n.end, n.head) for n in tree.nodes()]
+        weights,
+        chart,
+        enumerate_trees,
+        lambda tree: [(n.start, n.end, n.head) for n in tree.nodes() if n.head >= 0],
     )
 
 
@@ -76,7 +103,7 @@ RULES = [
 RELATIONS = [0, 1, 0, 1, 0, 0, 1, 1]
 
 
-def lexicalized_case(generator, lengths, scale, zeros):
+def hypergraph_case(generator, lengths, scale, zeros):
     batch, n = len(lengths), max(lengths)
     allowed = torch.zeros(batch, n + 1, n + 1, 4, dtype=torch.bool)
     for start, end in product(range(n + 1), repeat=2):
@@ -129,8 +156,11 @@ def lexicalized_case(generator, lengths, scale, zeros):
 
 CASES = {
     "dependencies-cubic": partial(dependency_case, order="right_first"),
-    "dependencies-left": partial(dependency_case, order="left_first"),
+    "dependencies-left": partial(dependency_case, order="left_first", valence=True, several_roots=True),
+    "dependencies-labelled": partial(dependency_case, order="right_first", labels=(2,)),
     "dependencies-either": partial(dependency_case, order="either", scores="span_scores"),
-    "dependencies-interleaved": partial(dependency_case, order="interleaved", scores="label_scores"),
-    "lexicalized": lexicalized_case,
+    "dependencies-interleaved": partial(
+        dependency_case, order="interleaved", scores="label_scores", valence=True, several_roots=True
+    ),
+    "hypergraph": hypergraph_case,
 }

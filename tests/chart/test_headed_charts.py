@@ -79,7 +79,7 @@ def test_arc_marginals_and_mbr():
 
 
 def test_lexicalized_inside_values():
-    case, trees, _ = enumerated("lexicalized")
+    case, trees, _ = enumerated("hypergraph")
     weights = {**case.weights, "root": torch.zeros_like(case.weights["root"])}
     scored = case.enumerate(weights, 0)
     expected = [
@@ -138,6 +138,6 @@ def test_bad_arguments_are_named(monkeypatch):
         DependencyChart(arcs, root).score([HeadedTree.from_heads([0, 1])])
     with pytest.raises(ValueError, match="symbols under 2"):
         HeadedRules(torch.tensor([[0, 2, 1, 1]]), 2)
-    monkeypatch.delenv("PCFG_MAX_CHART_GB", raising=False)
+    monkeypatch.setenv("PCFG_MAX_CHART_GB", "1")
     with pytest.raises(MemoryError, match="PCFG_MAX_CHART_GB"):
         DependencyChart(torch.zeros(1, 400, 400), torch.zeros(1, 400), order="either").viterbi()

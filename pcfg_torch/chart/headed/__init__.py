@@ -1,8 +1,7 @@
-"""Charts whose constituents know their head words: dependency trees and lexicalized grammars."""
+"""The released path of the charts whose constituents know their head words."""
 
-from pcfg_torch.chart.headed.dependencies import DependencyChart
-from pcfg_torch.chart.headed.lexicalized import HeadedChart, HeadedParts
-from pcfg_torch.chart.headed.recurrence import HeadedRules
-from pcfg_torch.chart.headed.tree import HeadedTree
+from pcfg_torch.chart.dependency import DependencyChart
+from pcfg_torch.chart.headed_tree import HeadedTree
+from pcfg_torch.chart.hypergraph import HeadedChart, HeadedParts, HeadedRules
 
 __all__ = ["DependencyChart", "HeadedChart", "HeadedParts", "HeadedRules", "HeadedTree"]

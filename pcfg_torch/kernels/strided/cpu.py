@@ -54,7 +54,9 @@ def _exponentiate(scores: Any, count: int, peak: Any) -> Any:
 
 
 @kernel(inline="always")
-def _shares(cells: Any, rows: np.ndarray, terms: np.ndarray, row: int, first: int, last: int, out: Any) -> Any:
+def _shares(
+    cells: Any, rows: np.ndarray, terms: np.ndarray, row: int, first: int, last: int, out: Any
+) -> Any:
     """Each term's share of its cell is the result times its entry of `out`."""
     one = splat(cells, 1.0)
     if last == first + 1:  # a cell that is zero has no count to pass on
@@ -87,7 +89,9 @@ def _inside(listed: Listing, unused: int, values: np.ndarray, scratch: np.ndarra
 
 
 @kernel
-def _push(listed: Listing, unused: int, values: np.ndarray, scratch: np.ndarray, tangents: np.ndarray) -> None:
+def _push(
+    listed: Listing, unused: int, values: np.ndarray, scratch: np.ndarray, tangents: np.ndarray
+) -> None:
     """A cell's tangent is the mean of those of its terms."""
     steps, rows, terms, _ = listed
     cells, shares, slopes, width = pointer(values), pointer(scratch), pointer(tangents), values.shape[1]
@@ -109,7 +113,12 @@ def _add_to(factors: tuple[Any, Any], amount: Any) -> None:
 
 @kernel
 def _outside(
-    listed: Listing, unused: int, values: np.ndarray, scratch: np.ndarray, counts: np.ndarray, tangents: np.ndarray
+    listed: Listing,
+    unused: int,
+    values: np.ndarray,
+    scratch: np.ndarray,
+    counts: np.ndarray,
+    tangents: np.ndarray,
 ) -> None:
     """Shares out `counts[0]` from the top. If there is a `counts[1]`, it gets their derivative along the tangents."""
     steps, rows, terms, _ = listed

@@ -1,6 +1,7 @@
 """A recurrence as arrays of offsets, for loops and walks. Its size is that of the tables, not of the sums."""
 
 from functools import lru_cache
+from importlib import import_module
 from typing import NamedTuple
 
 import numpy as np
@@ -19,6 +20,12 @@ class Listing(NamedTuple):
     row_of: np.ndarray  # by cell; -1 for weights and zeros
 
 
+class Derivations(NamedTuple):
+    sentences: np.ndarray  # by derivation, in order
+    sizes: np.ndarray  # likewise
+    cells: np.ndarray  # those of the first derivation, then those of the second, ...
+
+
 class Filled(NamedTuple):
     """Log-weights on the host. Sentence b has the cells `values[group[b], :, lane[b]]`."""
 
@@ -28,6 +35,15 @@ class Filled(NamedTuple):
     lane: np.ndarray
     goal: np.ndarray  # the cell of each sentence's total
 
+    def drawn(self, k: int, seed: int) -> Derivations:
+        """From tables filled in the log semiring."""
+        seeds = np.random.SeedSequence(seed).generate_state(len(self.goal), np.uint64)
+        return Derivations(*import_module(f"{__package__}.walks").draw(self, k, seeds))
+
+    def ranked(self, k: int) -> Derivations:
+        """From tables filled in the max semiring."""
+        return Derivations(*import_module(f"{__package__}.walks").rank(self, k))
+
 
 def listing(recurrence: Recurrence) -> Listing:
     return (_kept if recurrence.size < _MOST_CELLS_KEPT else _listed)(recurrence)
@@ -36,7 +52,9 @@ def listing(recurrence: Recurrence) -> Listing:
 def _offsets(first: np.ndarray, sizes: tuple[int, ...], strides: np.ndarray) -> np.ndarray:
     offsets = first[None]
     for size, stride in zip(sizes, strides, strict=True):
-        offsets = (offsets[:, None] + np.arange(size, dtype=np.int32)[:, None] * stride).reshape(-1, len(first))
+        offsets = (offsets[:, None] + np.arange(size, dtype=np.int32)[:, None] * stride).reshape(
+            -1, len(first)
+        )
     return offsets
 
 

@@ -74,7 +74,8 @@ class Step(NamedTuple):
 class Table:
     def __init__(self, recurrence: "Recurrence", name: str, shape: tuple[int, ...]) -> None:
         self.recurrence, self.name, self.shape = recurrence, name, shape
-        self.cells = slice(recurrence.size, recurrence.size + prod(shape))
+        self.size = prod(shape)
+        self.cells = slice(recurrence.size, recurrence.size + self.size)
 
     def __getitem__(self, index: "Index | int | tuple[Index | int, ...]") -> "Cells":
         indices = index if isinstance(index, tuple) else (index,)
@@ -127,8 +128,8 @@ class Product:
     def sum(self, *indices: Index) -> Cells:
         """A new table, summed over the axis that each index added last."""
         recurrence, summed = self.left.table.recurrence, {index.axes[-1] for index in indices}
-        if self.right is recurrence.one and not summed:
-            return self.left
+        if not summed and recurrence.one in (self.left, self.right):
+            return self.left if self.right is recurrence.one else self.right
         kept = [axis for axis in dict.fromkeys(self.left.axes + self.right.axes) if axis not in summed]
         table = recurrence.table(f"step {len(recurrence.tables)}", *(axis.size for axis in kept))
         cells = Cells(table, tuple(Index(0, (axis,)) for axis in kept))

@@ -26,7 +26,7 @@ def add_to(cells: Tensor, step: Step, window: Window, amounts: Tensor, scale: Te
     """Adds `amounts * scale` to the window, summed over the axes that it lacks."""
     target = view(cells, step, window)
     if scale is not None:
-        if not window.repeats and all(max(a, b) <= c for a, b, c in zip(amounts.shape, scale.shape, target.shape, strict=True)):
+        if not window.repeats and tuple(map(max, amounts.shape, scale.shape, target.shape)) == target.shape:
             target.addcmul_(amounts, scale)
             return
         amounts = amounts * scale
@@ -43,7 +43,8 @@ def add_to(cells: Tensor, step: Step, window: Window, amounts: Tensor, scale: Te
 
 def in_shape_of(weight: Tensor, counts: Tensor) -> Tensor:
     """From [B, cells]: summed over the batch if the weight is shared."""
-    return (counts if counts.numel() == weight.numel() else counts.sum(0)).reshape(weight.shape).to(weight.dtype, copy=True)
+    counts = counts if counts.numel() == weight.numel() else counts.sum(0)
+    return counts.reshape(weight.shape).to(weight.dtype, copy=True)
 
 
 class Slope:
@@ -81,7 +82,9 @@ class BufferPass:
         """The factors whose counts are needed, each with the other factor."""
         weights = self.recurrence.weights
         pairs = (step.left, step.right), (step.right, step.left)
-        return [p for p in pairs if p[0].table in names or (p[0].table not in weights and p[0].table != "one")]
+        return [
+            p for p in pairs if p[0].table in names or (p[0].table not in weights and p[0].table != "one")
+        ]
 
 
 class LogPass(BufferPass):

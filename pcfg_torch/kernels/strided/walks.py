@@ -2,18 +2,11 @@
 
 import heapq
 import math
-from typing import NamedTuple
 
 import numpy as np
 
 from pcfg_torch.kernels.runtime.cpu import kernel
 from pcfg_torch.kernels.strided.listing import Filled, Listing
-
-
-class Derivations(NamedTuple):
-    sentences: np.ndarray  # by derivation, in order
-    sizes: np.ndarray  # likewise
-    cells: np.ndarray  # those of the first derivation, then those of the second, ...
 
 
 @kernel(inline="always")
@@ -31,7 +24,7 @@ def _uniform(state: np.uint64) -> tuple[np.uint64, float]:
 
 
 @kernel
-def _draw(filled: Filled, k: int, seeds: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+def draw(filled: Filled, k: int, seeds: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     steps, rows, terms, row_of = filled.listing
     sentences, sizes, cells, sums = [0][:0], [0][:0], [0][:0], np.empty(len(terms))
     for sentence, goal in enumerate(filled.goal):
@@ -72,13 +65,15 @@ def _next_best(values: np.ndarray, listing: Listing, row: int, after: int) -> tu
 
 
 @kernel
-def _rank(filled: Filled, k: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+def rank(filled: Filled, k: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Lawler (1972): a derivation follows an earlier one, takes the next term at one cell, then the best terms."""
     _, rows, terms, row_of = listing = filled.listing
     sentences, sizes, cells, chosen = [0][:0], [0][:0], [0][:0], [0][:0]
     for sentence, goal in enumerate(filled.goal):
         values = filled.values[filled.group[sentence], :, filled.lane[sentence]]
-        queue = [(0.0, 0, -1, 0)]  # regret, the first cell of the earlier one, where they part, the term there
+        queue = [
+            (0.0, 0, -1, 0)
+        ]  # regret, the first cell of the earlier one, where they part, the term there
         for rank in range(k if values[goal] > -np.inf else 0):
             if not queue:
                 break
@@ -103,14 +98,3 @@ def _rank(filled: Filled, k: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
             sentences.append(sentence)
             sizes.append(len(cells) - first)
     return np.array(sentences), np.array(sizes), np.array(cells)
-
-
-def drawn(filled: Filled, k: int, seed: int) -> Derivations:
-    """From tables filled in the log semiring."""
-    seeds = np.random.SeedSequence(seed).generate_state(len(filled.goal), np.uint64)
-    return Derivations(*_draw(filled, k, seeds))
-
-
-def ranked(filled: Filled, k: int) -> Derivations:
-    """From tables filled in the max semiring."""
-    return Derivations(*_rank(filled, k))

@@ -6,7 +6,7 @@ from functools import cache
 
 import torch
 
-from pcfg_torch.chart.headed.tree import RIGHT
+from pcfg_torch.chart.headed_tree import RIGHT
 from pcfg_torch.grammars.grammar import Rule, Word
 from pcfg_torch.grammars.sampling import Sampler, Urn
 from pcfg_torch.models.lexicalized.backoff import Backoff

@@ -14,8 +14,8 @@ import torch
 from jaxtyping import Int
 from torch import Tensor
 
-from pcfg_torch.chart.headed.graph import Graph, GraphBuilder, distinct, join
-from pcfg_torch.chart.headed.tree import LEFT, RIGHT
+from pcfg_torch.chart.headed_tree import LEFT, RIGHT
+from pcfg_torch.chart.hypergraph.graph import Hypergraph, HypergraphBuilder, distinct, join
 
 
 class HeadedRules:
@@ -50,7 +50,7 @@ class HeadedRules:
         if len(self.numbers) != len(index):
             raise ValueError("index lists a rule twice")
 
-    def graph(self, length: int, constituents: np.ndarray) -> Graph:
+    def graph(self, length: int, constituents: np.ndarray) -> Hypergraph:
         """The recurrence for a sentence that may use these sorted rows (start, end, symbol) and no others.
 
         Leaves, where a head is two columns (position, preterminal):
@@ -70,7 +70,7 @@ class HeadedRules:
         usable, heads = _propagate_heads(width, words, parent, child, slot, slot_of)
         rule, parent, child, slot = (column[usable] for column in (rule, parent, child, slot))
 
-        build = GraphBuilder()
+        build = HypergraphBuilder()
         owner, head = heads.nonzero()  # one item for each head of each constituent
         marks = np.stack([symbol[owner], start[owner], end[owner], position[head]], 1)
         sums, items = build.items(3 * width[owner]), build.items(3 * width[owner] + 1, marks)
@@ -101,15 +101,15 @@ class HeadedRules:
         """Rows (rule, parent, head child, slot): each way to apply a rule, heads aside, narrowest first."""
         start, end, symbol = constituents.T
         slot_start, slot_end, role = slots
-        posts, size = length + 1, self.num_symbols
-        occupied = np.zeros((posts, posts), dtype=bool)
+        edges, size = length + 1, self.num_symbols
+        occupied = np.zeros((edges, edges), dtype=bool)
         occupied[start, end] = True
-        keys = (start * posts + end) * size + symbol
+        keys = (start * edges + end) * size + symbol
         found = []
         for side in (LEFT, RIGHT):
             child, slot = join(end, slot_start) if side == RIGHT else join(start, slot_end)
             i, j = (start[child], slot_end[slot]) if side == RIGHT else (slot_start[slot], end[child])
-            child, slot, span = (column[occupied[i, j]] for column in (child, slot, i * posts + j))
+            child, slot, span = (column[occupied[i, j]] for column in (child, slot, i * edges + j))
             wanted = (symbol[child] * size + role[slot]) * 2 + side
             pair, rule = join(wanted, self.index[:, 1:] @ [2 * size, 2, 1])
             kept, parent = join(span[pair] * size + self.index[rule, 0], keys)

@@ -13,7 +13,7 @@ ONE = 0  # the node that pads a product of fewer than three factors
 
 
 @dataclass(frozen=True, eq=False)
-class Graph:
+class Hypergraph:
     """An acyclic hypergraph. Its nodes are ONE, the weights (leaves), then the items; the last is the goal.
 
     Attributes:
@@ -35,7 +35,7 @@ class Graph:
         return 1 + sum(map(len, self.leaves.values()))
 
     def evaluate(self, semiring: Semiring, leaves: Tensor) -> Tensor:
-        """The reference: from log-weights [rows, leaves] to the values of all nodes [..., rows, nodes]."""
+        """The reference: from log-weights [leaves] to the values of all nodes [..., nodes]."""
         values = semiring.convert(torch.nn.functional.pad(leaves, (1, 0)))
         factors = torch.tensor(self.factors.T, device=leaves.device)
         owners = torch.tensor(np.arange(len(self.marks)).repeat(np.diff(self.offsets)), device=leaves.device)
@@ -48,7 +48,7 @@ class Graph:
         return values
 
 
-class GraphBuilder:
+class HypergraphBuilder:
     """Collects nodes and edges in any order. `leaves` and `items` return numbers for use in `edges`."""
 
     def __init__(self) -> None:
@@ -71,7 +71,7 @@ class GraphBuilder:
         columns = np.broadcast_arrays(items, *factors, *[np.int32(ONE)] * (3 - len(factors)))
         self._edges.append(np.stack(columns, 1))
 
-    def finish(self) -> Graph:
+    def finish(self) -> Hypergraph:
         levels = np.concatenate(self._levels)
         order = levels.argsort(kind="stable")
         renumbered = np.empty(len(order), np.int32)
@@ -79,7 +79,7 @@ class GraphBuilder:
         edges = renumbered[np.concatenate(self._edges)]
         items = order[levels[order] >= 0]
         sizes = np.bincount(edges[:, 0], minlength=len(order))[-len(items) :]
-        return Graph(
+        return Hypergraph(
             self._leaves,
             np.ascontiguousarray(edges[edges[:, 0].argsort(kind="stable"), 1:]),
             np.concatenate([[0], sizes.cumsum()]),
