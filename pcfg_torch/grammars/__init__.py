@@ -12,17 +12,29 @@ __all__ = [
     "Grammar",
     "GrammarModel",
     "GrammarWarning",
+    "LanguageModel",
     "Rule",
     "Word",
     "format_grammar",
     "from_nltk",
     "parse_grammar",
     "read_grammar",
+    "tighten",
     "to_nltk",
+    "total_weights",
 ]
 
 
+# These need torch. GrammarModel was released under this name too, though models lie above grammars.
+_HOMES = {
+    "GrammarModel": "models.grammar_model",
+    "LanguageModel": "grammars.language_model",
+    "tighten": "grammars.analysis",
+    "total_weights": "grammars.analysis",
+}
+
+
 def __getattr__(name: str) -> Any:
-    if name == "GrammarModel":  # released under this name too, though models lie above grammars
-        return import_module("pcfg_torch.models.grammar_model").GrammarModel
+    if name in _HOMES:
+        return getattr(import_module(f"pcfg_torch.{_HOMES[name]}"), name)
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -2,8 +2,7 @@
 
 import bisect
 import math
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from functools import cached_property
 from typing import NamedTuple
 
@@ -15,7 +14,7 @@ from torch.nn.functional import pad
 from pcfg_torch.corpus.escapes import plain_brackets
 from pcfg_torch.errors import InputError
 from pcfg_torch.grammars.binarize import BinarizedGrammar
-from pcfg_torch.grammars.formats.text import format_item
+from pcfg_torch.grammars.formats.items import format_item
 from pcfg_torch.grammars.grammar import Grammar
 from pcfg_torch.rules import SparseRules
 from pcfg_torch.rules.closure import UnaryClosure
@@ -89,9 +88,11 @@ class CompiledGrammar(nn.Module):
         if not self.binarized.empty:
             return weights.new_full((self.size,), -math.inf)
         rules, _, nothing = self.as_written(weights)
-        with self.naming_divergence("the ways in which {} derives nothing"):
-            everything = torch.ones_like(nothing, dtype=torch.bool)
+        everything = torch.ones_like(nothing, dtype=torch.bool)
+        try:
             return total_weights(SparseContraction(rules), nothing.double(), everything).to(weights)
+        except Divergence as error:
+            raise self.divergence(error.symbol, "the ways in which {} derives nothing") from None
 
     def rules(self, weights: BySource, empty_totals: Tensor) -> SparseRules:
         """Rules with no empty one, which give every other sentence the same total weight."""
@@ -107,16 +108,12 @@ class CompiledGrammar(nn.Module):
             self._refuse_cycles(MAX, unary, "more than 1, so no parse is best")
         return self._rules(weights, unary)
 
-    @contextmanager
-    def naming_divergence(self, subject: str = "the trees of {}") -> Iterator[None]:
-        try:
-            yield
-        except Divergence as error:
-            raise InputError(
-                f"the total weight of {subject.format(self.binarized.describe(error.symbol))} diverges; lower "
-                "the weights, or make each symbol's sum to 1 (in Python, grammar.normalized())",
-                self.file,
-            ) from None
+    def divergence(self, symbol: int, subject: str = "the trees of {}") -> InputError:
+        return InputError(
+            f"the total weight of {subject.format(self.binarized.describe(symbol))} diverges; lower the weights, "
+            "or make those of each symbol sum to 1, as `pcfg export --normalize` does",
+            self.file,
+        )
 
     def _linked(self, semiring: Semiring, weights: Tensor, empty: Tensor) -> Tensor:
         rule, silent, source = self.links.T

@@ -1,131 +1,275 @@
-"""Draw sentences, with their trees, from a PCFG."""
+"""The sampler of every PCFG: free, after a prefix, or at a given length. It draws on the CPU, from any device."""
+
+from __future__ import annotations
 
 import itertools
-import math
-import random
-from abc import ABC, abstractmethod
-from collections.abc import Collection, Iterator
-from typing import Generic, TypeVar
+from collections.abc import Iterator, Sequence
+from math import inf
+from random import Random
+from typing import TYPE_CHECKING, NamedTuple
 
+import numpy as np
 import torch
+from jaxtyping import Float, Int
+from torch import Tensor
+from torch.utils.data import IterableDataset, get_worker_info
 
+from pcfg_torch.chart import SpanTree
 from pcfg_torch.corpus.tree import Tree
 from pcfg_torch.errors import InputError
-from pcfg_torch.grammars.grammar import Grammar, Rule, Word
+from pcfg_torch.kernels.runtime.cpu import in_parallel
+from pcfg_torch.kernels.sampling import cpu
+from pcfg_torch.kernels.sampling.cpu import NONE, Choices, Request
+from pcfg_torch.rules.contraction import Contraction
+from pcfg_torch.rules.matrices import reciprocal
+from pcfg_torch.semirings import LOG
 
-_ATTEMPTS = 100_000  # Draws in a row that may outgrow the cap before we give up.
-_UNARY_STEPS = 100_000  # The same for a unary cycle that is almost never left.
+if TYPE_CHECKING:
+    from pcfg_torch.grammars.grammar import Grammar
+    from pcfg_torch.grammars.language_model import LanguageModel
 
-Outcome = TypeVar("Outcome")
+_WORDS_AT_ONCE = 2**18
+_SAMPLES_A_THREAD = 2048  # fewer are not worth a thread
+
+
+class Samples(NamedTuple):
+    """Sentences as word numbers. The padding is the number of the end, one past the last word."""
+
+    tokens: Int[Tensor, "count n"]
+    lengths: Int[Tensor, " count"]
+    trees: list[Tree] | None = None
 
 
 def sample_trees(
-    grammar: Grammar, count: int, max_length: int = 100, generator: torch.Generator | None = None
-) -> Iterator[Tree]:
-    """`count` independent trees from the distribution of those with at most `max_length` words.
+    grammar: Grammar, count: int, max_length: int, generator: torch.Generator | None
+) -> list[Tree]:
+    from pcfg_torch.grammars.language_model import LanguageModel
 
-    A draw is abandoned as soon as it cannot end within the cap, so grammars that need not terminate are
-    safe, and no tree is cut short. Where a symbol's weights do not sum to 1, its rules are chosen in
-    proportion to them.
-    """
-    return _GrammarSampler(grammar, max_length, generator).trees(count)
+    return LanguageModel.from_grammar(grammar.normalized()).sample_trees(count, max_length, generator)
 
 
-class Urn(Generic[Outcome]):
-    """Outcomes to draw in proportion to their weights."""
-
-    def __init__(self, weighted: Collection[tuple[Outcome, float]]) -> None:
-        self.outcomes = [outcome for outcome, _ in weighted]
-        self.cumulative = list(itertools.accumulate(weight for _, weight in weighted))
-
-    def draw(self, rng: random.Random) -> Outcome:
-        return rng.choices(self.outcomes, cum_weights=self.cumulative)[0]
+class TooLong(InputError):
+    """No draw ended within the maximum length."""
 
 
-class Sampler(ABC):
-    """Draws derivations until one is not abandoned."""
+class _Rows(NamedTuple):
+    """Choices in any order, with their log-weights."""
 
-    remedy = "raise the maximum length"
+    states: Tensor
+    first: Tensor
+    second: Tensor
+    logs: Tensor
 
-    def __init__(self, max_length: int, generator: torch.Generator | None) -> None:
-        device = generator.device if generator else None
-        self.max_length = max_length
-        # Python's generator is far quicker than torch's at one draw a call.
-        self.rng = random.Random(int(torch.randint(2**62, (), generator=generator, device=device)))
 
-    @abstractmethod
-    def _derive(self) -> list[Rule] | None:
-        """The rules of a leftmost derivation, or None once it is sure to be too long or of no use."""
+class States:
+    """A language model as the kernel's lists of choices."""
 
-    def trees(self, count: int) -> Iterator[Tree]:
+    def __init__(self, model: LanguageModel, rules: Contraction) -> None:
+        self.model, self.contraction, listing = model, rules, rules.listing()
+        self.helpers = listing.helpers
+        self.root = rules.size + (self.helpers.shape[1] if self.helpers else 0)
+        self.count = self.root + 1 + len(model.word_totals)
+        symbols = torch.arange(rules.size, device=rules.root.device)
+        pickers = torch.arange(self.root + 1, self.count, device=symbols.device)
+        single = [
+            (symbols[-len(pickers) :], pickers, torch.zeros_like(model.word_totals)),
+            (torch.full_like(symbols, self.root), symbols, rules.root),
+            *([rules.unary.entries()] if rules.unary else []),
+        ]
+        if self.helpers:
+            below, helper, logs = self.helpers.entries()
+            single.append((helper + rules.size, below, logs))
+        self.rows = _joined([_Rows(*listing[:4]), *(_with_one_child(*each) for each in single)])
+
+    def extended(self, by_symbol: Float[Tensor, "*batch S"], words: Float[Tensor, "*batch T"]) -> Tensor:
+        """Inside weights or totals of all states, from those of the symbols and of the preterminals' words."""
+        helpers = [self.helpers.apply(by_symbol)] if self.helpers else []
+        return torch.cat(
+            [by_symbol, *helpers, LOG.sum(by_symbol + self.contraction.root, -1)[..., None], words], -1
+        )
+
+    def fitting(self) -> Choices:
+        return self._sorted(self.rows, self.rows.logs > -inf)
+
+    def free(self, totals: Float[Tensor, " S"]) -> Choices:
+        """Each choice weighs as much as all that can follow it."""
+        model, (states, first, second, logs) = self.model, self.rows
+        totals = self.extended(totals, model.word_totals)
+        totals[self.root] = LOG.plus(totals[self.root], model.empty)
+        logs = logs + totals[first] + totals[second].masked_fill(second == NONE, 0)
+        preterminals, words, emissions = model.lexicon.entries()
+        parts = [
+            _Rows(states, first, second, logs),
+            _with_one_child(preterminals + self.root + 1, words, emissions),
+            _with_one_child(states.new_tensor([self.root]), states.new_tensor([NONE]), model.empty[None]),
+        ]
+        rows = _joined(parts)
+        probabilities = (rows.logs + reciprocal(totals)[rows.states]).exp()
+        choices = self._sorted(rows._replace(logs=probabilities), probabilities > 0)
+        cpu.accumulate(choices.starts, choices.values)
+        return choices
+
+    def _sorted(self, rows: _Rows, kept: Tensor) -> Choices:
+        states, first, second, values = (each[kept].cpu().numpy() for each in rows)
+        order = states.argsort(kind="stable")
+        starts = states[order].searchsorted(np.arange(self.count + 1))
+        return Choices(starts, first[order].astype(np.int32), second[order].astype(np.int32), values[order])
+
+
+class Sampler:
+    """Draws by number: sample i of a seed is the same in any batch, thread or process."""
+
+    def __init__(self, model: LanguageModel, free: Choices, rules: Choices, request: Request) -> None:
+        self.model, self.free, self.rules, self.request = model, free, rules, request
+
+    @classmethod
+    @torch.no_grad()
+    def of(cls, model: LanguageModel, max_length: int, length: int | None, prefix: Sequence[str]) -> Sampler:
+        given, states = model.read(prefix) if prefix else [], model.states
+        longest = max_length if length is None else length
+        if longest < len(given):
+            raise InputError(f"the prefix has {len(given)} words, but a sentence may have only {longest}")
+        if length is None and model.predictor.log_total == -inf:
+            raise InputError("the grammar has no sentences: no derivation from its start symbol ever ends")
+        given += [NONE] * (0 if length is None else length - len(given))
+        # At a given length only words are chosen freely, so the total weight may diverge.
+        free = model.free_choices if length is None else states.free(states.contraction.root - inf)
+        inside = _inside(states, given, length is None) if given else np.empty((0, 0, 0))
+        if inside[0, -1, states.root] == -inf if given else length == 0 and model.empty == -inf:
+            size = "" if length is None else f" of {length} words"
+            raise InputError(
+                f"the model has no sentence{size}" + f" that starts with {' '.join(prefix)!r}" * bool(prefix)
+            )
+        words = np.array(given, np.int32)
+        request = Request(
+            len(model.symbols), states.root, longest, cpu.ATTEMPTS, words, inside, length is None
+        )
+        return cls(model, free, states.fitting() if given else free, request)
+
+    @classmethod
+    @torch.no_grad()
+    def once(cls, model: LanguageModel, max_length: int) -> Sampler:
+        """One attempt a sample at a PCFG's rules as they are, for mixtures that then pick another grammar."""
+        states = model.states
+        free = states.free(torch.zeros_like(states.contraction.root))
+        nothing = np.empty(0, np.int32), np.empty((0, 0, 0))
+        return cls(model, free, free, Request(len(model.symbols), states.root, max_length, 1, *nothing, True))
+
+    def draw(self, count: int, seed: int, first: int = 0, trees: bool = False) -> Samples:
+        """The samples numbered from `first`, on the CPU."""
         if count < 0:
             raise InputError(f"the number of samples must be 0 or more, not {count}")
-        return (self._draw() for _ in range(count))
+        sizes = np.empty((count, 2), np.int64)
+        threads = max(1, min(torch.get_num_threads(), count // _SAMPLES_A_THREAD))
+        shares = list(itertools.pairwise(count * i // threads for i in range(threads + 1)))
+        parts = in_parallel(lambda s: self._run(sizes[s[0] : s[1]], seed, first + s[0], trees), shares)
+        lengths = sizes[:, 0].copy()
+        tokens = np.empty((count, lengths.max(initial=0)), np.int64)
+        for (start, end), (words, _) in zip(shares, parts, strict=True):
+            cpu.spread(words, lengths[start:end], len(self.model.words), tokens[start:end])
+        samples = Samples(torch.from_numpy(tokens), torch.from_numpy(lengths))
+        if not trees:
+            return samples
+        nodes = iter(np.concatenate([nodes for _, nodes in parts]).tolist())
+        skeletons = (_skeleton(list(itertools.islice(nodes, size))) for size in sizes[:, 1].tolist())
+        sentences = self.model.decode(samples.tokens, samples.lengths)
+        return samples._replace(trees=self.model.trees(skeletons, sentences, Random(f"{seed} {first}")))
 
-    def _draw(self) -> Tree:
-        for _ in range(_ATTEMPTS):
-            if derivation := self._derive():
-                return _tree_of(derivation)
-        raise InputError(f"none of {_ATTEMPTS:,} draws ended within {self.max_length} words; {self.remedy}")
+    def _run(self, sizes: np.ndarray, seed: int, first: int, trees: bool) -> tuple[np.ndarray, np.ndarray]:
+        words, nodes, room = [np.empty(0, np.int32)], [np.empty(0, np.int32)], _WORDS_AT_ONCE
+        while len(sizes):
+            out = np.empty(room + self.request.max_length, np.int32), np.empty(4 * room * trees, np.int32)
+            done, end = cpu.draw(self.free, self.rules, self.request, seed, first, sizes, *out)
+            if end == cpu.TOO_LONG:
+                raise TooLong(self._why_too_long())
+            if end >= 0:
+                name = self.model.symbols[end]
+                raise InputError(f"a unary cycle through {name} is almost never left; lower its weights")
+            for parts, buffer, used in zip((words, nodes), out, sizes[:done].sum(0), strict=True):
+                parts.append(buffer[:used])
+            sizes, first, room = sizes[done:], first + done, room if done else 2 * room
+        return np.concatenate(words), np.concatenate(nodes)
 
-
-class _GrammarSampler(Sampler):
-    remedy = "raise the maximum length, or give more weight to the rules that end a derivation"
-
-    def __init__(self, grammar: Grammar, max_length: int, generator: torch.Generator | None) -> None:
-        super().__init__(max_length, generator)
-        self.grammar, self.shortest = grammar, _shortest_lengths(grammar)
-        self.rules = {
-            parent: Urn([(rule, rule.weight) for rule in rules])
-            for parent, rules in grammar.by_parent.items()
-        }
-        shortest = self.shortest[grammar.start]
-        if shortest == math.inf:
-            raise InputError(f"the grammar has no sentences: no derivation from {grammar.start} ever ends")
-        if shortest > max_length:
-            raise InputError(
-                f"the shortest sentence has {shortest} words; raise the maximum length ({max_length})"
-            )
-
-    def _derive(self) -> list[Rule] | None:
-        derivation: list[Rule] = []
-        pending = [self.grammar.start]
-        least_length = self.shortest[self.grammar.start]
-        unary_steps = 0
-        while pending:
-            symbol = pending.pop()
-            rule = self.rules[symbol].draw(self.rng)
-            least_length += _least_length(rule, self.shortest) - self.shortest[symbol]
-            if least_length > self.max_length:
-                return None
-            unary_steps = unary_steps + 1 if rule.is_unary else 0
-            if unary_steps > _UNARY_STEPS:
-                raise InputError(f"a unary cycle through {symbol} is almost never left; lower its weights")
-            derivation.append(rule)
-            pending += [child for child in reversed(rule.children) if isinstance(child, str)]
-        return derivation
+    def _why_too_long(self) -> str:
+        cap, root = self.request.max_length, self.request.root
+        if self.request.attempts > 1 and (shortest := _fewest_words(self.free, root)) > cap:
+            return f"the shortest sentence has {shortest:.0f} words; raise the maximum length ({cap})"
+        return (
+            f"none of {self.request.attempts:,} draws ended within {cap} words; raise the maximum length, "
+            "ask for one length, or give more weight to the rules that end a derivation"
+        )
 
 
-def _shortest_lengths(grammar: Grammar) -> dict[str, float]:
-    """The fewest words that each symbol derives; infinite if it derives none."""
-    shortest = dict.fromkeys(grammar.symbols, math.inf)
-    changed = True
-    while changed:
-        changed = False
-        for rule in reversed(grammar.rules):  # Grammars are mostly written from the top down.
-            if rule.weight > 0 and (length := _least_length(rule, shortest)) < shortest[rule.parent]:
-                shortest[rule.parent], changed = length, True
-    return shortest
+class SampleStream(IterableDataset):
+    """Batches of `Samples` on the CPU, for `DataLoader(stream, batch_size=None)`.
+
+    Every pass gives the same batches, with any number of workers.
+    """
+
+    def __init__(
+        self, sampler: Sampler, batch_size: int, batches: int | None, seed: int, trees: bool
+    ) -> None:
+        self.sampler, self.batch_size, self.batches, self.seed, self.trees = (
+            sampler,
+            batch_size,
+            batches,
+            seed,
+            trees,
+        )
+
+    def __iter__(self) -> Iterator[Samples]:
+        worker = get_worker_info()
+        first, step = (worker.id, worker.num_workers) if worker else (0, 1)
+        for batch in itertools.islice(itertools.count(), first, self.batches, step):
+            yield self.sampler.draw(self.batch_size, self.seed, batch * self.batch_size, self.trees)
 
 
-def _least_length(rule: Rule, shortest: dict[str, float]) -> float:
-    return sum(1 if isinstance(child, Word) else shortest[child] for child in rule.children)
+def _inside(states: States, given: Sequence[int], goes_on: bool) -> np.ndarray:
+    """The chart of the given words. If the sentence goes on, a span that reaches the end covers any more too."""
+    model, size = states.model, len(given)
+    tokens = torch.tensor(given, device=model.word_totals.device)
+    emissions = torch.where(
+        tokens[:, None] == NONE, model.word_totals, model.lexicon.looked_up(tokens.clamp(min=0))
+    )
+    inside = model.chart_of(emissions[None]).inside[0]
+    words = emissions.new_full((size + 1, size + 1, emissions.shape[1]), -inf)
+    words.diagonal(1).copy_(emissions.T)
+    if goes_on:
+        predictor = model.predictor
+        inside[size, size] = predictor.totals
+        inside[size - 1, size] = predictor.corners.up(predictor.on_symbols(emissions[-1]))
+        for start in reversed(range(size - 1)):
+            joined = predictor.rules.parents(inside[start, start + 1 : size], inside[start + 1 : size, size])
+            inside[start, size] = predictor.corners.up(joined)
+    return states.extended(inside, words).cpu().numpy()
 
 
-def _tree_of(derivation: list[Rule]) -> Tree:
-    """The tree of a leftmost derivation."""
-    finished: list[Tree] = []  # Built from the right, so the next child is always on top.
-    for rule in reversed(derivation):
-        children = [child.text if isinstance(child, Word) else finished.pop() for child in rule.children]
-        finished.append(Tree(rule.parent, children))
-    return finished.pop()
+def _with_one_child(states: Tensor, children: Tensor, logs: Tensor) -> _Rows:
+    return _Rows(states, children, torch.full_like(children, NONE), logs)
+
+
+def _joined(parts: Sequence[_Rows]) -> _Rows:
+    return _Rows(*map(torch.cat, zip(*parts, strict=True)))
+
+
+def _skeleton(codes: Sequence[int]) -> SpanTree | None:
+    stack: list[SpanTree] = []
+    end = sum(code % 3 == 0 for code in codes)
+    for code in reversed(codes):
+        symbol, count = divmod(code, 3)
+        children = tuple([stack.pop() for _ in range(count)])
+        end -= not count
+        stack.append(SpanTree(symbol, end, children[-1].end if count else end + 1, children))
+    return stack[0] if stack else None
+
+
+def _fewest_words(free: Choices, root: int) -> float:
+    states = np.repeat(np.arange(root + 1), np.diff(free.starts[: root + 2]))
+    fewest = np.concatenate(
+        [np.full(root + 1, inf), np.ones(len(free.starts) - root - 2), [0]]
+    )  # NONE is last
+    before = None
+    while not np.array_equal(before, fewest):
+        before = fewest.copy()
+        np.minimum.at(fewest, states, before[free.first[: len(states)]] + before[free.second[: len(states)]])
+    return fewest[root]

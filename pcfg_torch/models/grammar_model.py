@@ -24,6 +24,7 @@ from pcfg_torch.grammars.compiled import CompiledGrammar, by_source
 from pcfg_torch.grammars.empties import BestTrees
 from pcfg_torch.grammars.formats.text import format_grammar, parse_grammar, read_grammar
 from pcfg_torch.grammars.grammar import Grammar, Rule, Word
+from pcfg_torch.grammars.language_model import GrammarLanguageModel, LanguageModel
 from pcfg_torch.optim.tables import Table
 from pcfg_torch.rules import SparseRules
 
@@ -156,6 +157,16 @@ class GrammarModel(Model):
         lacking = [repr(token) for token, number in numbers if number == len(self.vocabulary)]
         noun = self.settings.input if len(lacking) > 1 else self.settings.input.removesuffix("s")
         return f"the grammar lacks the {noun} {', '.join(lacking)}" if lacking else None
+
+    def language_model(self) -> LanguageModel:
+        return GrammarLanguageModel(self.compiled, self.log_weights())
+
+    @torch.no_grad()
+    def sample(
+        self, count: int, max_length: int = 100, generator: torch.Generator | None = None
+    ) -> list[Tree]:
+        """Each symbol picks a rule in proportion to its weight, so that a grammar with no weights has samples too."""
+        return GrammarLanguageModel(self.compiled, self.table()).sample_trees(count, max_length, generator)
 
     def export(self, top: int | None = None) -> Grammar:
         written, current = self.compiled.written_weights(), self.log_weights().detach().cpu().double()

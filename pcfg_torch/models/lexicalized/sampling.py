@@ -8,8 +8,8 @@ import torch
 
 from pcfg_torch.chart.headed_tree import RIGHT
 from pcfg_torch.grammars.grammar import Rule, Word
-from pcfg_torch.grammars.sampling import Sampler, Urn
 from pcfg_torch.models.lexicalized.backoff import Backoff
+from pcfg_torch.models.lexicalized.draws import Sampler, Urn
 from pcfg_torch.models.lexicalized.events import FACTORS, EventReader
 from pcfg_torch.models.treebank.model import TreebankPCFG
 

@@ -1,7 +1,6 @@
 """What the neural grammars share: root and word networks, their starting point, export and sampling."""
 
 from collections.abc import Callable, Sequence
-from functools import cache
 from typing import Any, ClassVar, Literal, Self
 
 import torch
@@ -11,18 +10,18 @@ from torch import Tensor, nn
 from torch.nn.functional import normalize, one_hot, pad
 
 from pcfg_torch.base_model import Batch, Model
-from pcfg_torch.chart import Chart, SpanTree
+from pcfg_torch.chart import Chart
 from pcfg_torch.corpus import Sentence, Tree, Vocabulary
 from pcfg_torch.errors import InputError
 from pcfg_torch.grammars.export import rooted_grammar, rules_of, symbol_names
 from pcfg_torch.grammars.grammar import Grammar, Word
+from pcfg_torch.grammars.language_model import LanguageModel
 from pcfg_torch.models import base
 from pcfg_torch.models.neural import statistics
 from pcfg_torch.models.neural.layers import Scorer
 
 _SYMBOL_NORM, _WORD_NORM = 4.0, 3.0  # Of the distributional start: sharp classes that still overlap.
 _MOST_EXPORTED_RULES = 10_000_000
-_ATTEMPTS = 10_000  # Draws in a row that may outgrow the length cap before we give up.
 
 
 class NeuralGrammar(Model):
@@ -160,51 +159,14 @@ class NeuralGrammar(Model):
             listed += rules_of(name, row, words, top)
         return rooted_grammar(rules.root, names, listed, top)
 
+    def language_model(self, latent: Tensor | None = None) -> LanguageModel:
+        return LanguageModel(self.rules(latent), self.lexicon(latent), self.vocabulary, self.symbols())
+
     @torch.no_grad()
     def sample(
         self, count: int, max_length: int = 100, generator: torch.Generator | None = None
     ) -> list[Tree]:
-        """Drawn from the weights themselves, since a list of the rules may not fit in memory."""
-        if count < 0 or max_length < 1:
-            raise InputError(f"cannot draw {count} sentences of at most {max_length} words")
-        weights = cache(lambda latent: (self.rules(latent), self.lexicon(latent)))
-        trees: list[Tree] = []
-        failures = 0
-        while len(trees) < count:
-            if (latent := self.draw_latent(generator)) is not None:
-                weights.cache_clear()
-            tree = self._derive(*weights(latent), max_length, generator)
-            trees += [tree] if tree else []
-            failures = 0 if tree else failures + 1
-            if failures == _ATTEMPTS:
-                raise InputError(
-                    f"none of {_ATTEMPTS:,} draws ended within {max_length} words; raise the maximum length"
-                )
-        return trees
-
-    def _derive(
-        self, rules: Any, lexicon: Tensor, max_length: int, generator: torch.Generator | None
-    ) -> Tree | None:
-        """A leftmost derivation, or None once it is sure to be too long."""
-
-        def draw(log_probabilities: Tensor) -> int:
-            device = "cpu" if generator is None else generator.device
-            return int(log_probabilities.exp().to(device).multinomial(1, generator=generator))
-
-        nonterminals, pending = self.settings.nonterminals, [draw(rules.root)]
-        nodes: list[tuple[int, int, int, int]] = []
-        words: list[str] = []
-        while pending:
-            if len(words) + len(pending) > max_length:
-                return None
-            symbol = pending.pop()
-            # `to_tree` reads only the start of a leaf, so the ends of phrases need not be known.
-            nodes.append((symbol, len(words), len(words) + 1, 2 if symbol < nonterminals else 0))
-            if symbol < nonterminals:
-                pending += reversed(self.draw_children(rules, symbol, draw))
-            else:
-                words.append(self.vocabulary.tokens[draw(lexicon[symbol - nonterminals])])
-        return SpanTree.from_preorder(nodes).to_tree(words, self.symbols())
+        return self.language_model().sample_trees(count, max_length, generator)
 
 
 def beside(

@@ -1,6 +1,7 @@
 """The compound PCFG of Kim, Dyer and Rush 2019, section 3."""
 
 import zlib
+from contextlib import suppress
 from typing import Any
 
 import torch
@@ -11,10 +12,12 @@ from torch.nn.utils.rnn import pack_padded_sequence, pad_packed_sequence
 
 from pcfg_torch.base_model import Batch
 from pcfg_torch.chart import Chart
-from pcfg_torch.corpus import Vocabulary
+from pcfg_torch.corpus import Tree, Vocabulary
 from pcfg_torch.errors import InputError
+from pcfg_torch.grammars.language_model import LanguageModel, draw_seed
 from pcfg_torch.models.neural.dense import NeuralPCFG
 
+_ATTEMPTS = 10_000  # Draws in a row that may outgrow the length cap before we give up.
 _LEXICONS_AT_ONCE = 16  # Each is [T, V]; a batch of short sentences would hold hundreds.
 
 
@@ -76,6 +79,35 @@ class CompoundPCFG(NeuralPCFG):
         seeds = (zlib.crc32(str(tokens[:length]).encode()) for tokens, length in rows)
         generators = (torch.Generator().manual_seed(seed) for seed in seeds)
         return torch.stack([torch.randn(self.settings.latent_size, generator=each) for each in generators])
+
+    def language_model(self, latent: Tensor | None = None) -> LanguageModel:
+        """That of the grammar for one vector z."""
+        if latent is None:
+            raise InputError(
+                "a compound PCFG is a mixture of infinitely many grammars, so it has no exact next-word "
+                "distribution; `pcfg export` writes the grammar at z = 0, which has one"
+            )
+        return super().language_model(latent)
+
+    @torch.no_grad()
+    def sample(
+        self, count: int, max_length: int = 100, generator: torch.Generator | None = None
+    ) -> list[Tree]:
+        """A draw that grows too long is dropped with its z."""
+        from pcfg_torch.grammars.sampling import Sampler, TooLong
+
+        def draw() -> list[Tree]:
+            for _ in range(_ATTEMPTS):
+                sampler = Sampler.once(self.language_model(self.draw_latent(generator)), max_length)
+                with suppress(TooLong):
+                    return sampler.draw(1, draw_seed(generator), trees=True).trees or []
+            raise InputError(
+                f"none of {_ATTEMPTS:,} draws ended within {max_length} words; raise the maximum length"
+            )
+
+        if count < 0 or max_length < 1:
+            raise InputError(f"cannot draw {count} sentences of at most {max_length} words")
+        return [tree for _ in range(count) for tree in draw()]
 
     def draw_latent(self, generator: torch.Generator | None) -> Tensor:
         device = "cpu" if generator is None else generator.device

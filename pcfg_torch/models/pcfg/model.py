@@ -18,6 +18,7 @@ from pcfg_torch.corpus import Sentence, Vocabulary
 from pcfg_torch.errors import InputError
 from pcfg_torch.grammars.export import dense_grammar, symbol_names
 from pcfg_torch.grammars.grammar import Grammar
+from pcfg_torch.grammars.language_model import LanguageModel
 from pcfg_torch.models.pcfg.labels import GoldLabels
 from pcfg_torch.models.pcfg.projection import project
 from pcfg_torch.optim.tables import Table
@@ -205,6 +206,11 @@ class PCFG(Model):
                     f"the model gives {token!r} no probability (see model.min_count and optimizer.smoothing)"
                 )
         return None
+
+    def language_model(self) -> LanguageModel:
+        return LanguageModel(
+            DenseRules(self.binary(), self.root()), self.emissions(), self.vocabulary, self.names
+        )
 
     def export(self, top: int | None = None) -> Grammar:
         return dense_grammar(

@@ -1,0 +1,1 @@
+"""The forward weights of prefixes, from a filled chart."""

@@ -1,0 +1,1 @@
+"""Sentences drawn from a grammar, top-down."""

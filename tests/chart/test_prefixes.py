@@ -1,0 +1,111 @@
+import itertools
+import math
+
+import pytest
+import torch
+from torch.testing import assert_close
+
+from pcfg_torch.chart import Chart, SpanChart
+from pcfg_torch.chart.cky.prefixes import prefixes
+from pcfg_torch.rules import DenseRules, SparseRules
+from tests.chart.random_rules import KINDS, random_model
+
+every_kind = pytest.mark.parametrize("kind", KINDS)
+TOKENS, LENGTHS = torch.tensor([[0, 1, 1, 0], [1, 0, 0, 0]]), [4, 2]
+
+
+def prefixes_of(model, backend="auto"):
+    chart = Chart(model.rules, model.lexicon.looked_up(TOKENS), LENGTHS, backend=backend)
+    return prefixes(chart, model.word_totals)
+
+
+@every_kind
+@pytest.mark.parametrize("backend", ["auto", "reference"])
+def test_prefixes_equal_enumeration(kind, backend):
+    model = random_model(kind, binary=-7.5)  # so that sentences of over 9 words weigh next to nothing
+    strings = [words for n in range(1, 10) for words in itertools.product("ab", repeat=n)]
+    tokens, lengths = model.encode(strings)
+    weights = Chart(model.rules, model.lexicon.looked_up(tokens), lengths, backend="reference").log_partition
+    found = prefixes_of(model, backend)
+    assert_close(found.log_total[0], weights.logsumexp(0))
+    for row, length in enumerate(LENGTHS):
+        for k in range(length + 1):
+            expected = weights[(tokens[:, :k] == TOKENS[row, :k]).all(1)].logsumexp(0)
+            assert_close(found.log_probs[row, k] + found.log_total[row], expected, atol=1e-7, rtol=0)
+        assert found.log_probs[row, length + 1 :].isneginf().all()
+        assert found.next_preterminals[row, length + 1 :].isneginf().all()
+
+
+@every_kind
+def test_next_words_sum_to_one_and_multiply_up_to_the_score(kind):
+    model = random_model(kind)
+    logs = model.next_words(TOKENS[:1])[0]
+    score = model.chart_of(model.lexicon.looked_up(TOKENS[:1])).log_partition[0]
+    assert_close(logs.exp().sum(1), torch.ones(5, dtype=torch.float64))
+    assert_close(logs[range(5), [0, 1, 1, 0, 2]].sum(), score - model.log_total, atol=1e-12, rtol=0)
+
+
+@every_kind
+def test_the_incremental_state_agrees_and_can_branch(kind):
+    model = random_model(kind)
+    expected, states = model.prefixes(TOKENS[:1]), [model.start()]
+    for word in "abba":
+        states[-1].advance("a")  # which must leave it as it was
+        states.append(states[-1].advance(word))
+    assert_close(torch.stack([state.log_prob for state in states]), expected.log_probs[0])
+    assert_close(torch.stack([state.next_words for state in states]), model.next_words(TOKENS[:1])[0])
+
+
+@every_kind
+def test_gradients_of_two_orders(kind):
+    model = random_model(kind)
+    weights = [
+        weight.clone().requires_grad_() for weight in (*model.rules.weights.values(), model.lexicon.logs)
+    ]
+
+    def finite_values(*weights):
+        rules = model.rules.with_weights(**dict(zip(model.rules.AXES, weights, strict=False)))
+        found = prefixes(Chart(rules, weights[-1].T[TOKENS[:, :3]], [3, 2]), weights[-1].logsumexp(1))
+        return torch.cat([values[values > -math.inf] for values in found])
+
+    assert torch.autograd.gradcheck(finite_values, weights, fast_mode=True)
+    assert torch.autograd.gradgradcheck(finite_values, weights, fast_mode=True)
+
+
+@every_kind
+def test_on_another_device(kind):
+    model = random_model(kind, device="sim")
+    assert_close(model.next_words(TOKENS, LENGTHS).cpu(), random_model(kind).next_words(TOKENS, LENGTHS))
+    assert model.start().advance("a").next_words.device.type == "sim"
+    assert model.sample(2, prefix=["a", "b"]).tokens.device.type == "sim"
+
+
+def test_each_sentence_may_have_its_own_grammar():
+    models = [random_model("dense", binary) for binary in (-3.2, -5)]
+    rules = DenseRules(torch.stack([model.rules.binary for model in models]), models[0].rules.root)
+    found = prefixes(Chart(rules, models[0].lexicon.looked_up(TOKENS), LENGTHS), models[0].word_totals)
+    for row, model in enumerate(models):
+        assert_close([part[row] for part in found], [part[row] for part in prefixes_of(model)])
+
+
+@pytest.mark.parametrize(("backend", "n"), [("auto", 1000), ("tensor", 170)])
+def test_an_analysis_far_below_the_other_survives_a_long_string(backend, n):
+    # Symbols X, Y, a, b, c: X -> a X [0.999] | a b, and Y -> a Y [0.001] | a c. Only the last word picks Y.
+    index = torch.tensor([[0, 2, 0], [0, 2, 3], [1, 2, 1], [1, 2, 4]])
+    weights = torch.tensor([0.999, 0.001, 0.001, 0.999], dtype=torch.float64).log()
+    rules = SparseRules(index, weights, torch.tensor([0.5, 0.5, 0, 0, 0], dtype=torch.float64).log())
+    emissions = torch.eye(3, dtype=torch.float64)[[0] * (n - 1) + [2]].log()
+    found = prefixes(Chart(rules, emissions[None], backend=backend))
+    expected = math.log(0.5) + (n - 2) * math.log(0.001) + math.log(0.999)
+    assert found.log_probs[0, -1].item() == pytest.approx(expected, abs=1e-8)
+    assert found.next_preterminals[0, -1].exp().tolist() == [0, 0, 0, 1]
+
+
+def test_what_has_no_prefixes_says_why():
+    model = random_model("dense")
+    emissions = model.lexicon.looked_up(TOKENS)
+    for chart in Chart(model.rules, emissions, required=[[(0, 2)], []]), SpanChart(torch.zeros(1, 3, 3)):
+        with pytest.raises(ValueError, match="a grammar alone"):
+            prefixes(chart)
+    with pytest.raises(ValueError, match="diverges"):
+        prefixes(Chart(random_model("dense", binary=0).rules, emissions))
