@@ -99,7 +99,7 @@ def try_one(kind: Kind, backend: str, device: torch.device, size: Size) -> Resul
     failure = None
     if errors.max() > _TOLERANCE[Backend.parse(backend).products]:
         failure = "disagrees"
-    elif "redone" in paths:
+    elif workload.chart(*weights, lengths=size.lengths(), backend=backend).recomputed.any():
         failure = "the guard had to redo ordinary sentences"
     forward, backward = float(errors[0]), float(errors[1:].max())
     return Result(kind.__name__, backend, failure, tuple(sorted(paths)), forward, backward, min(times))

@@ -6,7 +6,6 @@ import time
 
 import pcfg_torch as pt
 from pcfg_torch.chart.self_check.workloads import spans
-from pcfg_torch.kernels import dispatch
 
 
 def _with_fault(size, fault):
@@ -34,7 +33,3 @@ def wrong_gradient(size):
 
 def not_a_number(size):
     return _with_fault(size, lambda scores: scores + 0 * (scores - scores.detach()).abs().sqrt())
-
-
-def hidden_by_the_guard(size):
-    return _with_fault(size, lambda scores: dispatch.record("redone") or scores)

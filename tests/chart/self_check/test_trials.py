@@ -3,6 +3,7 @@ import torch
 
 from pcfg_torch.chart.self_check import trials, workloads
 from pcfg_torch.chart.self_check.trials import Result
+from pcfg_torch.kernels import dispatch
 from tests.chart.self_check import faulty
 
 CPU, SIZE = torch.device("cpu"), workloads.Size(2, 4, 2)
@@ -25,8 +26,16 @@ def test_a_fault_in_the_backward_pass_alone_is_found(kind):
     assert result.failure == "disagrees" and result.forward_error < 1e-5 < result.backward_error
 
 
-def test_a_fault_that_the_guard_hides_is_found():
-    assert "guard" in trials.try_one(faulty.hidden_by_the_guard, "tensor", CPU, SIZE).failure
+def test_a_fault_that_the_guard_hides_is_found(monkeypatch):
+    def broken_pass(*arguments):
+        found = run(*arguments)
+        if found is not None:
+            found.inexact = torch.ones_like(found.inexact)
+        return found
+
+    run = dispatch.run
+    monkeypatch.setattr(dispatch, "run", broken_pass)
+    assert "guard" in trials.try_one(workloads.spans, "tensor", CPU, SIZE).failure
 
 
 def test_a_hang_is_reported():
