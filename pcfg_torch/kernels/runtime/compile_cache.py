@@ -12,7 +12,7 @@ from collections.abc import Callable, Iterator
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numba
 from numba.core import caching, serialize
@@ -28,15 +28,22 @@ def cache_for(function: Callable[..., Any]) -> Any:
         _warn_of_no_folder()
         return caching.NullCache()
     stem = Path(found.cache_path, f"{function.__module__}.{function.__name__}")
-    found._cache_file = _Entries(stem, _digest_of_sources(function.__module__))
+    modules = _with_imports(function.__module__)
+    variant = (
+        function.__code__.co_firstlineno,
+        sys.version,
+        numba.__version__,
+        [each.constants for each in modules],
+    )
+    found._cache_file = _Entries(stem, repr(variant), b"".join(each.digest for each in modules))
     return found
 
 
 class _Entries:
-    """A file for each signature: a checksum of the sources and the code, then the code."""
+    """A file for each signature and variant: a checksum of the sources and the code, then the code."""
 
-    def __init__(self, stem: Path, sources: bytes) -> None:
-        self.stem, self.sources = stem, sources
+    def __init__(self, stem: Path, variant: str, sources: bytes) -> None:
+        self.stem, self.variant, self.sources = stem, variant, sources
 
     def load(self, key: Any) -> Any:
         try:
@@ -52,31 +59,41 @@ class _Entries:
             self._file(key).write_bytes(self._checksum(code) + code)
 
     def _file(self, key: Any) -> Path:
-        name = hashlib.sha256(repr((key, sys.version, numba.__version__)).encode()).hexdigest()[:16]
+        name = hashlib.sha256(repr((key, self.variant)).encode()).hexdigest()[:16]
         return self.stem.with_name(f"{self.stem.name}.{name}.nbc")
 
     def _checksum(self, code: bytes) -> bytes:
         return hashlib.sha256(self.sources + code).digest()
 
 
-@cache
-def _digest_of_sources(module: str) -> bytes:
-    """Of a module, and of all that it imports from its own package, directly or not."""
-    sources, waiting = {}, [module]
+class _Module(NamedTuple):
+    digest: bytes  # of the source
+    constants: dict[
+        str, int
+    ]  # These are compiled in, and some come from the environment, as VECTOR_BYTES does.
+    imports: list[str]  # from its own package
+
+
+def _with_imports(module: str) -> list[_Module]:
+    """A module, and all that it imports from its own package, directly or not."""
+    found, waiting = {}, [module]
     while waiting:
-        if (name := waiting.pop()) not in sources:
-            sources[name], imports = _read(name)
-            waiting += imports
-    return hashlib.sha256(repr(sorted(sources.items())).encode()).digest()
+        if (name := waiting.pop()) not in found:
+            found[name] = _read(name)
+            waiting += found[name].imports
+    return list(found.values())
 
 
 @cache
-def _read(module: str) -> tuple[bytes, list[str]]:
-    file = getattr(sys.modules.get(module), "__file__", None)
-    source = Path(file).read_bytes() if file else b""
+def _read(module: str) -> _Module:
+    names = getattr(sys.modules.get(module), "__dict__", {})
+    source = Path(names["__file__"]).read_bytes() if names.get("__file__") else b""
     package = module.partition(".")[0]
-    imports = [name for name in _imports(ast.parse(source)) if name.partition(".")[0] == package]
-    return hashlib.sha256(source).digest(), imports
+    return _Module(
+        hashlib.sha256(source).digest(),
+        {name: value for name, value in names.items() if name.isupper() and isinstance(value, int)},
+        [name for name in _imports(ast.parse(source)) if name.partition(".")[0] == package],
+    )
 
 
 def _imports(module: ast.Module) -> Iterator[str]:

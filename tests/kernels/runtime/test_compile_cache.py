@@ -16,7 +16,7 @@ def package(tmp_path, monkeypatch):
     monkeypatch.setattr(sys, "dont_write_bytecode", True)
     monkeypatch.setattr(caching.config, "CACHE_DIR", "")
     (folder := tmp_path / "toy_kernels").mkdir()
-    (folder / "sizes.py").write_text("STEP = 1")
+    (folder / "sizes.py").write_text("import os\nSTEP = int(os.environ.get('TOY_STEP', 1))")
     (folder / "inner.py").write_text(KERNEL.format("from toy_kernels.sizes import STEP", "x + STEP"))
     (folder / "outer.py").write_text(KERNEL.format("from toy_kernels import inner", "2 * inner.f(x)"))
     (folder / "apart.py").write_text(KERNEL.format("", "-x"))
@@ -28,7 +28,6 @@ def in_a_new_run(module):
     for name in [name for name in sys.modules if name.startswith("toy_kernels")]:
         del sys.modules[name]
     compile_cache._read.cache_clear()
-    compile_cache._digest_of_sources.cache_clear()
     function = importlib.import_module(f"toy_kernels.{module}").f
     return function(1), bool(function.stats.cache_hits)
 
@@ -39,8 +38,14 @@ def test_an_edit_recompiles_the_kernels_that_depend_on_it_and_no_others(package)
         (-1, False),
         (4, True),
     ]
-    (package / "sizes.py").write_text("STEP = 5")
+    (package / "inner.py").write_text((package / "inner.py").read_text().replace("+ STEP", "+ 5 * STEP"))
     assert [in_a_new_run(name) for name in ("outer", "apart")] == [(12, False), (-1, True)]
+
+
+def test_each_value_of_a_constant_from_the_environment_has_its_own_entry(package, monkeypatch):
+    for step, expected in [(1, (4, False)), (2, (6, False)), (1, (4, True))]:
+        monkeypatch.setenv("TOY_STEP", str(step))
+        assert in_a_new_run("outer") == expected
 
 
 @pytest.mark.parametrize(
