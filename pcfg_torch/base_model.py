@@ -22,6 +22,7 @@ from pcfg_torch.errors import InputError
 
 if TYPE_CHECKING:
     from pcfg_torch.grammars.grammar import Grammar
+    from pcfg_torch.grammars.language_model import LanguageModel
 
 Annotation = Literal["tree", "heads", "tags"]  # The fields of a `Sentence` beside its words.
 
@@ -229,15 +230,26 @@ class Model(nn.Module):
 
     def export(self, top: int | None = None) -> Grammar:
         """The model as readable rules: the `top` heaviest of each symbol, or all."""
-        raise InputError(f"{type(self).__name__} is not a context-free grammar, so it has no rules to give")
+        raise InputError(
+            f"{type(self).__name__} is not a context-free grammar, so it has no rules to give, "
+            "and no next words or samples"
+        )
 
+    def language_model(self) -> LanguageModel:
+        """The model's distribution over sentences, for next words and samples. By default, that of `export`."""
+        from pcfg_torch.grammars.language_model import LanguageModel
+
+        def read(tokens: Sequence[str]) -> list[int]:
+            return self.encode([Sentence(tokens, tokens)]).tokens[0].tolist()
+
+        return LanguageModel.from_grammar(self.export(), self.vocabulary, read, self.device)
+
+    @torch.no_grad()
     def sample(
         self, count: int, max_length: int = 100, generator: torch.Generator | None = None
     ) -> list[Tree]:
         """Sentences of at most `max_length` words drawn from the model, with their trees."""
-        from pcfg_torch.grammars.sampling import sample_trees
-
-        return list(sample_trees(self.export(), count, max_length, generator))
+        return self.language_model().sample_trees(count, max_length, generator)
 
 
 def model_input(sentence: Sentence, settings: Any) -> Sequence[str]:

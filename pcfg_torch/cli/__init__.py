@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from pcfg_torch import __version__
-from pcfg_torch.cli import check, corpora, data, drawing, learning, using
+from pcfg_torch.cli import check, corpora, data, drawing, language, learning, using
 from pcfg_torch.cli.console import reporting, with_backend
 
 __all__ = ["main"]
@@ -40,6 +40,8 @@ def _build() -> typer.Typer:
         "train": learning.train,
         "parse": using.parse,
         "score": using.score,
+        "surprisal": language.surprisal,
+        "inspect": language.inspect,
         "eval": corpora.evaluate,
         "sample": using.sample,
         "export": using.export,
