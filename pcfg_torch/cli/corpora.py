@@ -2,22 +2,21 @@
 
 import json
 from collections.abc import Callable, Iterable, Iterator
+from dataclasses import replace
 from typing import Annotated, Any, Literal
 
 from typer import Argument, Option
 
 from pcfg_torch.cli import options
 from pcfg_torch.cli.console import Item, counted, tell
+from pcfg_torch.corpus.escapes import printable
 from pcfg_torch.corpus.formats import SUFFIX_FORMATS
+from pcfg_torch.corpus.sentence import Sentence
 from pcfg_torch.corpus.sources import format_suffix
-from pcfg_torch.corpus.tree import MAX_DEPTH
+from pcfg_torch.corpus.tree import MAX_DEPTH, Tree
 from pcfg_torch.errors import InputError
 
 _COMMONEST = 12
-
-PunctuationTags = Annotated[
-    str | None, Option(metavar="'TAG ...'", help="The tags of punctuation, in place of the usual ones.")
-]
 
 
 def treebank(
@@ -30,13 +29,31 @@ def treebank(
     raw: Annotated[bool, Option("--raw", help="Keep empty elements and function tags.")] = False,
     keep_function_tags: Annotated[bool, Option("--keep-function-tags", help="Keep NP-SBJ as it is.")] = False,
     remove_punctuation: Annotated[bool, Option("--remove-punctuation", help="Drop punctuation.")] = False,
-    punctuation_tags: PunctuationTags = None,
+    punctuation_tags: options.PunctuationTags = None,
     lowercase: Annotated[bool, Option("--lowercase", help="Lower-case the words.")] = False,
     normalize_numbers: Annotated[bool, Option("--normalize-numbers", help="Write numbers as <num>.")] = False,
     tag_column: Annotated[Literal["upos", "xpos"], Option(help="The tags to take from CoNLL-U.")] = "upos",
     min_length: Annotated[int, Option(min=1, metavar="N", help="Leave out shorter sentences.")] = 1,
     max_length: Annotated[int | None, Option(min=1, metavar="N", help="Leave out longer sentences.")] = None,
     head_rules: options.HeadRules = None,
+    binarize: Annotated[bool, Option("--binarize", help="Give no node more than two children.")] = False,
+    binarization: Annotated[
+        Literal["right", "left", "head"] | None, Option(help="The side that branches; right by default.")
+    ] = None,
+    horizontal: Annotated[
+        int | None, Option(min=0, metavar="N", help="Parts of a phrase remember N siblings, not all.")
+    ] = None,
+    vertical: Annotated[
+        int, Option(min=1, metavar="N", help="2 adds the parent's label, 3 its parent's too.")
+    ] = 1,
+    collapse_unary: Annotated[
+        bool, Option("--collapse-unary", help="Join each unary chain, as S+VP.")
+    ] = False,
+    unbinarize: Annotated[
+        bool, Option("--unbinarize", help="Undo --binarize, or NLTK's binarization.")
+    ] = False,
+    tokenize: options.Tokenize = False,
+    characters: options.Characters = False,
     format: options.InputFormat = None,
     encoding: options.Encoding = "utf-8",
     skip_bad: options.SkipBad = False,
@@ -48,11 +65,16 @@ def treebank(
     removed unless --raw is given.
     """
     from pcfg_torch import corpus
+    from pcfg_torch.corpus import head_rules as tables
+    from pcfg_torch.corpus.hidden_tags import without_hidden_tags
+    from pcfg_torch.corpus.transforms import Transform, untransform
 
     if max_length is not None and min_length > max_length:
         raise InputError(f"--min-length {min_length} is above --max-length {max_length}")
     if as_json and (to or output) and output in (None, "-"):
         raise InputError("--json and the sentences cannot share standard output; give --output FILE")
+    if not binarize and (binarization or horizontal is not None or vertical > 1 or collapse_unary):
+        raise InputError("--binarization, --horizontal, --vertical and --collapse-unary need --binarize")
     settings: dict[str, Any] = {"empty_labels": (), "empty_words": None} if raw else {}
     if punctuation_tags is not None:
         settings["punctuation_tags"] = punctuation_tags.split()
@@ -64,6 +86,7 @@ def treebank(
         tag_column=tag_column,
         min_length=min_length,
         max_length=max_length,
+        tokenize=options.tokenizer(tokenize, characters),
         **settings,
     )
     counts, statistics = corpus.ReadCounts(), corpus.Statistics()
@@ -76,9 +99,14 @@ def treebank(
         max_depth=max_depth,
         counts=counts,
     )
-    sentences = counted(
-        options.with_heads(sentences, head_rules), "read", beside_output=bool(to and not output)
-    )
+    if unbinarize:
+        sentences = _changed(sentences, untransform, "--unbinarize")
+    sentences = options.with_heads(sentences, head_rules)
+    if binarize:
+        rules = tables.HeadRules.load(head_rules or "english") if binarization == "head" else None
+        transform = Transform(vertical, horizontal, binarization or "right", collapse_unary, head_rules=rules)
+        sentences = _changed(sentences, lambda tree: without_hidden_tags(transform(tree)), "--binarize")
+    sentences = counted(sentences, "read", beside_output=bool(to and not output))
 
     if to or output:
         to = to or SUFFIX_FORMATS.get(format_suffix(output or "-"))
@@ -89,9 +117,21 @@ def treebank(
     if to or output or any(left_out.values()):
         tell(counts)
     if as_json:
-        print(json.dumps({**statistics.to_dict(), "left_out": left_out}, ensure_ascii=False))
+        figures = {**statistics.to_dict(), "left_out": left_out, "discontinuous": counts.discontinuous}
+        print(printable(json.dumps(figures, ensure_ascii=False)))
     elif not (to or output):
         print(*_report(statistics.to_dict()), sep="\n")
+
+
+def _changed(sentences: Iterable[Sentence], change: Callable[[Tree], Tree], flag: str) -> Iterator[Sentence]:
+    for sentence in sentences:
+        if sentence.tree is None:
+            raise sentence.error(f"{flag} needs bracketed trees")
+        try:
+            tree = change(sentence.tree)
+        except InputError as error:
+            raise sentence.error(error.reason) from None
+        yield replace(sentence, tree=tree, tags=Sentence.from_tree(tree).tags)
 
 
 def _tapped(items: Iterable[Item], see: Callable[[Item], None]) -> Iterator[Item]:
@@ -107,7 +147,7 @@ def _report(figures: dict[str, Any]) -> Iterator[str]:
     lengths = f"{figures['min_length']} to {figures['max_length']}, mean {figures['mean_length']:.1f}"
     yield f"{'length':<18}{lengths}"
     for key in ("labels", "tags", "relations"):
-        if counts := [f"{name} {count}" for name, count in figures[key].items()]:
+        if counts := [f"{printable(name)} {count}" for name, count in figures[key].items()]:
             more = "  ..." if len(counts) > _COMMONEST else ""
             yield f"{f'{key} ({len(counts)})':<18}{'  '.join(counts[:_COMMONEST])}{more}"
 
@@ -119,18 +159,60 @@ def evaluate(
         str, Option(metavar="NAME", help="evalb, klein2002, klein2004, kim2019, or an EVALB .prm file.")
     ] = "evalb",
     as_json: options.Json = False,
-    punctuation_tags: PunctuationTags = None,
+    by_label: Annotated[
+        bool, Option("--by-label", help="Add precision, recall and F1 of each label.")
+    ] = False,
+    by_length: Annotated[
+        bool, Option("--by-length", help="Add the score by sentence length, in tens.")
+    ] = False,
+    errors: Annotated[int, Option(min=0, metavar="N", help="Add the N commonest errors.")] = 0,
+    compare: Annotated[
+        str | None, Option(metavar="FILE", help="Test the difference from this output by a paired bootstrap.")
+    ] = None,
+    samples: Annotated[
+        int, Option(min=1, max=10**7, metavar="N", help="The bootstrap's resamplings.")
+    ] = 10_000,
+    seed: Annotated[int, Option(min=0, max=options.MAX_SEED, metavar="N", help="The bootstrap's seed.")] = 0,
+    gold_punctuation: Annotated[
+        bool, Option("--gold-punctuation", help="Under evalb, remove punctuation by gold's tags from both.")
+    ] = False,
+    punctuation_tags: options.PunctuationTags = None,
+    format: options.InputFormat = None,
     encoding: options.Encoding = "utf-8",
     max_depth: options.MaxDepth = MAX_DEPTH,
 ) -> None:
     """Score trees, heads or tags against gold ones, from 0 to 100."""
-    from pcfg_torch.corpus.cleaning import PUNCTUATION_TAGS
-    from pcfg_torch.evaluation import evaluate_files, format_scores
+    from pcfg_torch import evaluation
+    from pcfg_torch.evaluation.files import line_up, read_scored
+    from pcfg_torch.evaluation.protocols import resolve_protocol
+    from pcfg_torch.evaluation.scores import format_table
 
-    if gold == predicted == "-":
+    if [gold, predicted, compare].count("-") > 1:
         raise InputError("only one of GOLD and PREDICTED can be standard input")
-    tags = PUNCTUATION_TAGS if punctuation_tags is None else punctuation_tags.split()
-    scores = evaluate_files(
-        gold, predicted, protocol, encoding=encoding, punctuation_tags=tags, max_depth=max_depth
+    resolved = resolve_protocol(protocol)
+    settings: dict[str, Any] = {"gold_punctuation": gold_punctuation}
+    if punctuation_tags is not None:
+        settings["punctuation_tags"] = punctuation_tags.split()
+    gold_sentences, *systems = (
+        read_scored(source, resolved, format, encoding, max_depth)
+        for source in (gold, predicted, compare)
+        if source is not None
     )
-    print(json.dumps(scores) if as_json else format_scores(scores))
+    pairs = [line_up(gold_sentences, system, encoding) for system in systems]
+    # Scoring the other system too reports any sentences that it loses.
+    scores, *_ = [evaluation.evaluate(*pair, resolved, **settings) for pair in pairs]
+
+    more: dict[str, Any] = {}
+    if by_label or by_length or errors or compare:
+        analysis, *others = [evaluation.analyze(*pair, resolved, **settings) for pair in pairs]
+        more |= {"by_label": analysis.by_label()} if by_label else {}
+        more |= {"by_length": analysis.by_length()} if by_length else {}
+        more |= {"errors": analysis.errors(errors)} if errors else {}
+        more |= {"bootstrap": analysis.compare(others[0], samples, seed)} if others else {}
+    if as_json:
+        print(printable(json.dumps(scores | more, ensure_ascii=False)))
+        return
+    print(evaluation.format_scores(scores))
+    for title, rows in more.items():
+        print(f"\n-- {title.replace('_', ' ').capitalize()} --")
+        print(format_table(rows if isinstance(rows, list) else [rows]))

@@ -44,6 +44,9 @@ InputFormat = Annotated[
 OutputFormat = Annotated[str | None, Option(metavar="FORMAT", help=f"Write {_FORMATS}.")]
 SkipBad = Annotated[bool, Option("--skip-bad", help="Skip malformed sentences, and say how many.")]
 MaxDepth = Annotated[int, Option(min=1, metavar="N", help="Refuse brackets that nest deeper than this.")]
+PunctuationTags = Annotated[
+    str | None, Option(metavar="'TAG ...'", help="The tags of punctuation, in place of the usual ones.")
+]
 Tokenize = Annotated[bool, Option("--tokenize", help="Divide raw text into words, a sentence a line.")]
 Characters = Annotated[bool, Option("--characters", help="Take each character of text for a word.")]
 Json = Annotated[bool, Option("--json", help="Print JSON.")]

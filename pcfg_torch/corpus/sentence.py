@@ -57,11 +57,11 @@ class Sentence:
         return len(self.words)
 
     def _repr_svg_(self) -> str | None:
-        from pcfg_torch.drawing import draw_arcs
+        from pcfg_torch.drawing import draw_arcs, picture
 
         if self.tree is not None:
             return self.tree._repr_svg_()
-        return draw_arcs(self).svg() if self.heads else None
+        return draw_arcs(self).svg() if self.heads and len(self) <= picture.MAX_WORDS else None
 
     def error(self, message: str) -> InputError:
         """An error that names this sentence's file and line."""

@@ -201,10 +201,10 @@ class Tree:
     def __repr__(self) -> str:
         return f"Tree.parse({str(self)!r})"
 
-    def _repr_svg_(self) -> str:
-        from pcfg_torch.drawing import draw_tree
+    def _repr_svg_(self) -> str | None:
+        from pcfg_torch.drawing import draw_tree, picture
 
-        return draw_tree(self).svg()
+        return draw_tree(self).svg() if len(self.words()) <= picture.MAX_WORDS else None
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Tree) and self._flatten() == other._flatten()

@@ -4,17 +4,18 @@ import logging
 import os
 import re
 from collections import Counter, defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from itertools import accumulate
+from itertools import accumulate, compress
 from typing import Any
 
 from pcfg_torch.corpus.escapes import plain_brackets, split_tokens
+from pcfg_torch.corpus.punctuation import OTHER_TAGS, PENN_PUNCTUATION, real_words
 from pcfg_torch.corpus.sentence import Sentence
 from pcfg_torch.corpus.sources import read_lines
-from pcfg_torch.corpus.tree import TOP
+from pcfg_torch.corpus.tree import ROOT_LABELS, TOP
 from pcfg_torch.errors import InputError
-from pcfg_torch.evaluation.scores import Pair, Scores, harmonic_mean, percent
+from pcfg_torch.evaluation.scores import Item, Match, Pair, Scores, harmonic_mean, percent
 from pcfg_torch.spelling import suggestion
 
 _log = logging.getLogger(__name__)
@@ -40,6 +41,7 @@ class EvalbParameters:
     quote_labels: frozenset[str] = frozenset()
     equal_labels: frozenset[tuple[str, str]] = frozenset()
     equal_words: frozenset[tuple[str, str]] = frozenset()
+    top_labels: frozenset[str] = frozenset()  # taken for TOP, but only at the top: S1 may also be a phrase
 
     @classmethod
     def read(cls, path: str | os.PathLike[str], encoding: str = "utf-8") -> "EvalbParameters":
@@ -76,19 +78,25 @@ class EvalbParameters:
         return self.delete_labels.union(*equal)
 
 
-# COLLINS.prm, except that ROOT is deleted like TOP and that no number of errors stops the scoring.
+# COLLINS.prm, except that other top labels go like TOP and that no number of errors stops the scoring.
 COLLINS = EvalbParameters(
     delete_labels=frozenset({TOP, "ROOT", "-NONE-", ",", ":", "``", "''", "."}),
     delete_labels_for_length=frozenset({"-NONE-"}),
     equal_labels=frozenset({("ADVP", "PRT")}),
+    top_labels=ROOT_LABELS | {"Root", "root", "Top", "top"},
 )
+_WORDS_TO_EVALB = {*PENN_PUNCTUATION, "HYPH", "NFP"}  # English tags that go only if the parameters say so
 
 
 def _equal(first: str, second: str, pairs: frozenset[tuple[str, str]]) -> bool:
     return first == second or (first, second) in pairs or (second, first) in pairs
 
 
-def score_evalb(pairs: Iterable[Pair], parameters: EvalbParameters = COLLINS) -> Scores:
+def score_evalb(
+    pairs: Iterable[Pair],
+    parameters: EvalbParameters = COLLINS,
+    gold_punctuation: Sequence[str] | None = None,
+) -> Scores:
     """EVALB's summary; the keys that end in ``_short`` are for sentences up to the cutoff length.
 
     A sentence with no predicted tree is skipped, and one whose words differ is an error: both are counted and
@@ -99,25 +107,26 @@ def score_evalb(pairs: Iterable[Pair], parameters: EvalbParameters = COLLINS) ->
     first_error = None
     for gold, predicted in pairs:
         try:
-            counts = _compare(gold, predicted, parameters)
+            counts = _counts(match_brackets(gold, predicted, parameters, gold_punctuation))
         except InputError as error:
             counts, first_error = {"errors": 1}, first_error or error
         totals.update(counts, sentences=1)
-        length = sum(tag not in parameters.delete_labels_for_length for tag in gold.tags or ())
-        if length <= parameters.cutoff_length:
+        if _length(gold, parameters) <= parameters.cutoff_length:
             short.update(counts, sentences=1)
         if first_error and parameters.max_errors is not None and totals["errors"] > parameters.max_errors:
             raise InputError(f"{first_error}; more than MAX_ERROR ({parameters.max_errors}) sentences differ")
     if first_error and not totals["valid"]:
         raise InputError(
             f"{first_error}; no sentence can be scored. Check that the files belong together; "
-            "for induced trees choose an unlabelled protocol, such as klein2004"
+            "if only their tags differ give --gold-punctuation, and for induced trees an unlabelled protocol, "
+            "such as klein2004"
         )
     if first_error:
         _log.warning(
-            "Sentences left out as their words differ from gold's: %d (the first: %s)",
+            "Sentences left out as their words differ from gold's: %d (the first: %s)%s",
             totals["errors"],
             first_error,
+            "; if only their tags differ, give --gold-punctuation" * (gold_punctuation is None),
         )
     short_scores = {f"{key}_short": value for key, value in _summary(short).items()}
     return _summary(totals) | {"cutoff_length": parameters.cutoff_length} | short_scores
@@ -143,20 +152,50 @@ def _summary(totals: Counter[str]) -> Scores:
     }
 
 
-def _compare(gold: Sentence, predicted: Sentence, parameters: EvalbParameters) -> dict[str, int]:
-    if predicted.tree is None:
+def _length(gold: Sentence, parameters: EvalbParameters) -> int:
+    return len(gold) - sum(tag in parameters.delete_labels_for_length for tag in gold.tags or ())
+
+
+def _counts(match: Match | None) -> dict[str, int]:
+    if match is None:
         return {"skipped": 1}
+    crossing = sum(match.crosses(start, end) for _, start, end in match.extra)
+    return {
+        "valid": 1,
+        "gold": len(match.right) + len(match.missed),
+        "predicted": len(match.right) + len(match.extra),
+        "matched": len(match.right),
+        "complete": not (match.missed or match.extra),
+        "crossing": crossing,
+        "no_crossing": crossing == 0,
+        "few_crossing": crossing <= 2,
+        "words": len(match.words),
+        "right_tags": match.right_tags,
+    }
+
+
+def match_brackets(
+    gold: Sentence,
+    predicted: Sentence,
+    parameters: EvalbParameters,
+    gold_punctuation: Sequence[str] | None = None,
+) -> Match | None:
+    """None for a sentence that EVALB skips. Given punctuation tags, both trees lose the words that gold does."""
+    if predicted.tree is None:
+        return None
     deleted = parameters.deleted_labels()
     tagged = [sentence.tree.tagged_words() if sentence.tree else [] for sentence in (gold, predicted)]
     keep = [[tag not in deleted for _, tag in side] for side in tagged]
-    if sum(keep[0]) != sum(keep[1]):
+    if gold_punctuation is not None:
+        keep = _kept_by_gold(gold, tagged, deleted, gold_punctuation)
+    elif sum(keep[0]) != sum(keep[1]):
         _keep_quotes(tagged, keep, parameters.quote_labels)
     gold_words, words = (
         [pair for pair, kept in zip(side, flags, strict=True) if kept]
         for side, flags in zip(tagged, keep, strict=True)
     )
     if not words:
-        return {"skipped": 1}
+        return None
     if len(gold_words) != len(words):
         raise predicted.error(f"{len(words)} words without punctuation, where gold has {len(gold_words)}")
     right_tags = 0
@@ -165,29 +204,42 @@ def _compare(gold: Sentence, predicted: Sentence, parameters: EvalbParameters) -
             raise predicted.error(f"the word {word!r} stands where gold has {gold_word!r}")
         right_tags += parameters.same_label(gold_tag, tag)
 
-    gold_brackets, brackets = _brackets(gold, keep[0], deleted), _brackets(predicted, keep[1], deleted)
-    gold_count, count = (sum(map(len, side.values())) for side in (gold_brackets, brackets))
-    matched = sum(
-        _matches(labels, brackets.get(span, []), parameters) for span, labels in gold_brackets.items()
-    )
-    crossing = sum(
-        len(labels)
-        for (start, end), labels in brackets.items()
-        if (start, end) not in gold_brackets
-        and any(left < start < right < end or start < left < end < right for left, right in gold_brackets)
-    )
-    return {
-        "valid": 1,
-        "gold": gold_count,
-        "predicted": count,
-        "matched": matched,
-        "complete": gold_count == count == matched,
-        "crossing": crossing,
-        "no_crossing": crossing == 0,
-        "few_crossing": crossing <= 2,
-        "words": len(words),
-        "right_tags": right_tags,
-    }
+    match = Match([word for word, _ in gold_words], _length(gold, parameters), [], [], [], [], right_tags)
+    unmatched = defaultdict(list)
+    for label, start, end in _brackets(predicted, keep[1], deleted, parameters.top_labels):
+        unmatched[start, end].append(label)
+    for bracket in _brackets(gold, keep[0], deleted, parameters.top_labels):
+        labels = unmatched[bracket[1:]]
+        for label in labels:
+            if not parameters.labelled or parameters.same_label(bracket[0], label):
+                labels.remove(label)
+                match.right.append(bracket)
+                match.right_as.append(label)
+                break
+        else:
+            match.missed.append(bracket)
+    match.extra.extend((label, *span) for span, labels in unmatched.items() for label in labels)
+    return match
+
+
+def _kept_by_gold(
+    gold: Sentence,
+    tagged: list[list[tuple[str, str]]],
+    deleted: frozenset[str],
+    punctuation_tags: Sequence[str],
+) -> list[list[bool]]:
+    """The prediction may hold gold's punctuation or not, and each side may have empty elements of its own."""
+    real, usual = set(real_words(gold, punctuation_tags)), OTHER_TAGS in punctuation_tags
+    keep = [
+        (index in real or tag in _WORDS_TO_EVALB) and tag not in deleted if usual else index in real
+        for index, (_, tag) in enumerate(tagged[0])
+    ]
+    is_word = [[tag != "-NONE-" or tag not in deleted for _, tag in side] for side in tagged]
+    keep = [kept and word for kept, word in zip(keep, is_word[0], strict=True)]
+    if sum(is_word[0]) != sum(is_word[1]):
+        return [keep, is_word[1]]
+    flags = compress(keep, is_word[0])
+    return [keep, [word and next(flags) for word in is_word[1]]]
 
 
 def _keep_quotes(tagged: list[list[tuple[str, str]]], keep: list[list[bool]], labels: frozenset[str]) -> None:
@@ -202,23 +254,13 @@ def _keep_quotes(tagged: list[list[tuple[str, str]]], keep: list[list[bool]], la
 
 
 def _brackets(
-    sentence: Sentence, keep: list[bool], deleted: frozenset[str]
-) -> dict[tuple[int, int], list[str]]:
+    sentence: Sentence, keep: list[bool], deleted: frozenset[str], tops: frozenset[str]
+) -> list[Item]:
     position = list(accumulate(keep, initial=0))
-    brackets = defaultdict(list)
-    for full_label, start, end in sentence.tree.spans() if sentence.tree else []:
-        label = re.split("[-=]", full_label)[0] if full_label else TOP
+    brackets = []
+    for index, (full_label, start, end) in enumerate(sentence.tree.spans() if sentence.tree else []):
+        is_top = not full_label or (index == 0 and full_label in tops)
+        label = TOP if is_top else re.split("[-=]", full_label)[0]
         if position[start] < position[end] and label not in deleted:
-            brackets[position[start], position[end]].append(label)
+            brackets.append((label, position[start], position[end]))
     return brackets
-
-
-def _matches(gold_labels: list[str], labels: list[str], parameters: EvalbParameters) -> int:
-    """How many of one span's gold labels find a predicted label of their own."""
-    unmatched = list(labels)
-    for gold_label in gold_labels:
-        for label in unmatched:
-            if not parameters.labelled or parameters.same_label(gold_label, label):
-                unmatched.remove(label)
-                break
-    return len(labels) - len(unmatched)

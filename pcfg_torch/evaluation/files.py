@@ -23,14 +23,32 @@ def evaluate_files(
     encoding: str = "utf-8",
     punctuation_tags: Sequence[str] = PUNCTUATION_TAGS,
     max_depth: int = MAX_DEPTH,
+    gold_punctuation: bool = False,
+    format: str | None = None,
 ) -> Scores:
-    """`evaluate` two corpora. Empty elements go first, unless a ``.prm`` file says what to remove."""
+    """`evaluate` two corpora."""
     protocol = resolve_protocol(protocol)
-    cleaning = None if isinstance(protocol, EvalbParameters) and protocol is not COLLINS else Cleaning()
     gold_sentences, sentences = (
-        list(read(source, cleaning, encoding=encoding, keep_empty=True, max_depth=max_depth))
-        for source in (gold, predicted)
+        read_scored(each, protocol, format, encoding, max_depth) for each in (gold, predicted)
     )
+    pair = line_up(gold_sentences, sentences, encoding)
+    return evaluate(*pair, protocol, punctuation_tags=punctuation_tags, gold_punctuation=gold_punctuation)
+
+
+def read_scored(
+    source: Source, protocol: str | EvalbParameters, format: str | None, encoding: str, max_depth: int
+) -> list[Sentence]:
+    """Empty elements go first, unless a ``.prm`` file says what to remove."""
+    cleaning = None if isinstance(protocol, EvalbParameters) and protocol is not COLLINS else Cleaning()
+    return list(
+        read(source, cleaning, format=format, encoding=encoding, keep_empty=True, max_depth=max_depth)
+    )
+
+
+def line_up(
+    gold_sentences: list[Sentence], sentences: list[Sentence], encoding: str
+) -> tuple[list[Sentence], list[Sentence]]:
+    """Both corpora, with a sentence of no words kept only where it stands for a failed parse."""
     gold_words = [sentence for sentence in gold_sentences if sentence.words]
     with_words = [sentence for sentence in sentences if sentence.words]
     if len(with_words) == len(gold_words):
@@ -38,7 +56,7 @@ def evaluate_files(
     elif len(sentences) != len(gold_sentences):
         gold_sentences = gold_words
         sentences = _by_line(gold_sentences, sentences, encoding) or sentences
-    return evaluate(gold_sentences, sentences, protocol, punctuation_tags=punctuation_tags)
+    return gold_sentences, sentences
 
 
 def _by_line(gold: list[Sentence], predicted: list[Sentence], encoding: str) -> list[Sentence] | None:

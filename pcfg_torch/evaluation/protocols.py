@@ -42,35 +42,38 @@ def evaluate(
     *,
     annotations: Collection[str] | None = None,
     punctuation_tags: Sequence[str] = PUNCTUATION_TAGS,
+    gold_punctuation: bool = False,
 ) -> Scores:
     """Score predictions, from 0 to 100.
 
     Trees give ``precision``, ``recall`` and ``f1`` under ``protocol``; heads ``directed`` and ``undirected``;
     tags ``tag_accuracy``, ``many_to_one`` and ``v_measure``. ``annotations`` chooses among ``tree``,
     ``heads`` and ``tags``: by default trees and heads where both sides have them, and otherwise tags.
-    Unlabelled brackets and heads are scored without gold's punctuation; predictions may hold it or not.
+    Unlabelled brackets and heads are scored without gold's punctuation; predictions may hold it or not. With
+    ``gold_punctuation`` so are labelled brackets, where EVALB goes by each tree's own tags.
     """
     protocol = resolve_protocol(protocol)
-    pairs = _pair_up(list(gold), list(predicted))
+    pairs = pair_up(list(gold), list(predicted))
     scores: Scores = {}
-    for annotation in _shared_annotations(pairs) if annotations is None else annotations:
+    for annotation in shared_annotations(pairs) if annotations is None else annotations:
         if annotation not in ("tree", "heads", "tags"):
             raise ValueError(f"cannot score {annotation!r}; choose from tree, heads and tags")
         annotated = [pair for pair in pairs if getattr(pair[0], annotation) is not None]
         if not annotated:
             continue
         if annotation == "tags":
-            part = score_tags(_align(*pair, punctuation_tags, keep_punctuation=True) for pair in annotated)
+            part = score_tags(align(*pair, punctuation_tags, keep_punctuation=True) for pair in annotated)
         elif annotation == "tree" and isinstance(protocol, EvalbParameters):
-            part = score_evalb((_as_predicted(*pair) for pair in annotated), protocol)
+            marks = punctuation_tags if gold_punctuation else None
+            part = score_evalb((as_predicted(*pair) for pair in annotated), protocol, marks)
         else:
             scorer = score_dependencies if annotation == "heads" else UNLABELLED[str(protocol)]
-            part = scorer(_align(*pair, punctuation_tags) for pair in annotated)
+            part = scorer(align(*pair, punctuation_tags) for pair in annotated)
         scores |= {key: value for key, value in part.items() if key not in scores}
     return scores
 
 
-def _pair_up(gold: list[Sentence], predicted: list[Sentence]) -> list[Pair]:
+def pair_up(gold: list[Sentence], predicted: list[Sentence]) -> list[Pair]:
     if not gold:
         raise InputError("there are no gold sentences to score against")
     if len(gold) == len(predicted):
@@ -83,11 +86,13 @@ def _pair_up(gold: list[Sentence], predicted: list[Sentence]) -> list[Pair]:
     raise unpaired.error(f"{totals}; this is the first with no partner")
 
 
-def _shared_annotations(pairs: list[Pair]) -> list[str]:
+def shared_annotations(pairs: list[Pair]) -> list[str]:
     gold, predicted = (
         [name for name in ("tree", "heads", "tags") if any(getattr(pair[side], name) for pair in pairs)]
         for side in (0, 1)
     )
+    if not any(pair[1].words for pair in pairs):  # every parse failed
+        predicted = gold
     shared = [name for name in gold if name in predicted]
     if structures := [name for name in shared if name != "tags"]:
         return structures
@@ -100,12 +105,12 @@ def _shared_annotations(pairs: list[Pair]) -> list[str]:
     return shared
 
 
-def _as_predicted(gold: Sentence, predicted: Sentence) -> Pair:
+def as_predicted(gold: Sentence, predicted: Sentence) -> Pair:
     """EVALB compares words exactly, so a restored prediction meets the gold sentence as it was."""
     return gold.original if gold.original and predicted.words != gold.words else gold, predicted
 
 
-def _align(
+def align(
     gold: Sentence, predicted: Sentence, punctuation_tags: Sequence[str], keep_punctuation: bool = False
 ) -> Pair:
     """The two sentences over the same words."""

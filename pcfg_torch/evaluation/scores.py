@@ -1,9 +1,39 @@
 """What all scorers share: their types, their arithmetic and their printed form."""
 
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from pcfg_torch.corpus.escapes import printable
 from pcfg_torch.corpus.sentence import Sentence
 
 Pair = tuple[Sentence, Sentence]  # gold, predicted
 Scores = dict[str, float]
+Item = tuple[str, int, int]  # a label with a bracket's start and end, or with a word's place and its head
+
+
+class Match(NamedTuple):
+    """One sentence's gold items that were found (under the labels ``right_as``) or missed, and those in excess."""
+
+    words: Sequence[str]
+    length: int
+    right: list[Item]
+    right_as: list[str]
+    missed: list[Item]
+    extra: list[Item]
+    right_tags: int = 0
+
+    @classmethod
+    def of(cls, words: Sequence[str], gold: Sequence[Item], predicted: Sequence[Item]) -> "Match":
+        """The match of items that count only if equal."""
+        both = set(gold) & set(predicted)
+        right = [item for item in gold if item in both]
+        missed, extra = ([item for item in side if item not in both] for side in (gold, predicted))
+        return cls(words, len(words), right, [item[0] for item in right], missed, extra)
+
+    def crosses(self, start: int, end: int) -> bool:
+        """Whether a span overlaps a gold bracket that neither holds it nor lies within it."""
+        return any(left < start < right < end or start < left < end < right for _, left, right in self.missed)
+
 
 _EVALB_NAMES = {
     "sentences": "Number of sentence",
@@ -43,6 +73,20 @@ def format_scores(scores: Scores) -> str:
     if others := {key: value for key, value in scores.items() if key not in shown}:
         blocks.append(format_scores(others))
     return "\n\n".join(blocks)
+
+
+def format_table(rows: Sequence[dict[str, Any]]) -> str:
+    """Rows under their keys, with numbers to the right."""
+    columns = []
+    for key, first in rows[0].items() if rows else ():
+        digits = 4 if key == "p_value" else 2
+        cells = [
+            f"{row[key]:.{digits}f}" if isinstance(first, float) else printable(str(row[key])) for row in rows
+        ]
+        cells.insert(0, key.replace("_", " "))
+        width, pad = max(map(len, cells)), str.ljust if isinstance(first, str) else str.rjust
+        columns.append([pad(cell, width) for cell in cells])
+    return "\n".join("  ".join(line).rstrip() for line in zip(*columns, strict=True)) or "none"
 
 
 def _line(name: str, value: float) -> str:

@@ -4,13 +4,34 @@ from collections.abc import Callable, Iterable, Iterator
 from math import fsum
 
 from pcfg_torch.corpus.sentence import Sentence
-from pcfg_torch.evaluation.scores import Pair, Scores, harmonic_mean, percent
+from pcfg_torch.evaluation.scores import Match, Pair, Scores, harmonic_mean, percent
 
 
-def _spans(sentence: Sentence) -> set[tuple[int, int]]:
-    """Distinct spans of two words or more. A sentence with no tree counts as a flat one."""
+def _spans(sentence: Sentence) -> dict[tuple[int, int], str]:
+    """Distinct spans of two words or more, with their lowest labels. A sentence with no tree counts as a flat one."""
     spans = sentence.tree.spans() if sentence.tree else [("", 0, len(sentence))]
-    return {(start, end) for _, start, end in spans if end - start > 1}
+    return {(start, end): label for label, start, end in spans if end - start > 1}
+
+
+def match_spans(gold: Sentence, predicted: Sentence, whole: bool) -> Match | None:
+    """Without the ``whole`` sentence's span, one of fewer than three words has none to score."""
+    if not whole and len(gold) < 3:
+        return None
+    gold_spans, spans = _spans(gold), _spans(predicted)
+    for side in () if whole else (gold_spans, spans):
+        side.pop((0, len(gold)), None)
+    right = [(label, *span) for span, label in gold_spans.items() if span in spans]
+    missed = [(label, *span) for span, label in gold_spans.items() if span not in spans]
+    extra = [("", *span) for span in spans if span not in gold_spans]
+    return Match(gold.words, len(gold), right, [""] * len(right), missed, extra)
+
+
+def sentence_scores(match: Match) -> tuple[float, float]:
+    """One sentence's precision and recall."""
+    right = len(match.right)
+    if not right and not match.missed:
+        return 0.0 if match.extra else 100.0, 100.0
+    return percent(right, right + len(match.extra)), percent(right, right + len(match.missed))
 
 
 def _scores(sentences: int, precision: float, recall: float, f1: float | None = None) -> Scores:
@@ -24,7 +45,7 @@ def klein2004(pairs: Iterable[Pair]) -> Scores:
     for gold, predicted in pairs:
         gold_spans, spans = _spans(gold), _spans(predicted)
         sentences += 1
-        matched += len(gold_spans & spans)
+        matched += len(gold_spans.keys() & spans.keys())
         gold_count += len(gold_spans)
         predicted_count += len(spans)
     return _scores(sentences, percent(matched, predicted_count), percent(matched, gold_count))
@@ -44,15 +65,7 @@ def kim2019(pairs: Iterable[Pair]) -> Scores:
 
 
 def _per_sentence(pairs: Iterable[Pair]) -> Iterator[tuple[float, float]]:
-    """Precision and recall of each sentence of three words or more; shorter ones have no span to score."""
-    for gold, predicted in pairs:
-        if len(gold) > 2:
-            gold_spans, spans = (_spans(side) - {(0, len(gold))} for side in (gold, predicted))
-            matched = len(gold_spans & spans)
-            if gold_spans:
-                yield percent(matched, len(spans)), percent(matched, len(gold_spans))
-            else:
-                yield 0.0 if spans else 100.0, 100.0
+    return (sentence_scores(match) for pair in pairs if (match := match_spans(*pair, whole=False)))
 
 
 def _mean(values: list[float]) -> float:

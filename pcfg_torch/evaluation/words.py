@@ -1,15 +1,20 @@
 """Scores with one decision a word: heads and tags."""
 
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from math import fsum, log
 
-from pcfg_torch.evaluation.scores import Pair, Scores, harmonic_mean, percent
+from pcfg_torch.corpus.sentence import Sentence
+from pcfg_torch.evaluation.scores import Item, Match, Pair, Scores, harmonic_mean, percent
 
 
 def score_dependencies(pairs: Iterable[Pair]) -> Scores:
-    """Directed and undirected accuracy, the root's arc included. A sentence with no heads has none right."""
-    sentences = words = directed = reversed_arcs = 0
+    """Directed and undirected accuracy, the root's arc included. A sentence with no heads has none right.
+
+    Where both sides name their relations, ``labelled`` counts the words whose head and relation are right.
+    """
+    sentences = words = directed = reversed_arcs = labelled = 0
+    has_labels = False
     for gold, predicted in pairs:
         sentences += 1
         words += len(gold)
@@ -17,11 +22,34 @@ def score_dependencies(pairs: Iterable[Pair]) -> Scores:
         for word, (gold_head, head) in enumerate(zip(gold_heads, predicted.heads or (), strict=False), 1):
             directed += head == gold_head
             reversed_arcs += head > 0 and gold_heads[head - 1] == word
+        if gold.relations and predicted.relations:
+            has_labels = True
+            labelled += len(match_arcs(gold, predicted).right)
     return {
         "sentences": sentences,
         "directed": percent(directed, words),
         "undirected": percent(directed + reversed_arcs, words),
-    }
+    } | ({"labelled": percent(labelled, words)} if has_labels else {})
+
+
+def match_arcs(gold: Sentence, predicted: Sentence) -> Match:
+    """A prediction with no relations is given gold's, so that only its heads count."""
+
+    def arcs(heads: Sequence[int] | None, labels: Sequence[str] | None) -> list[Item]:
+        return [(labels[word] if labels else "", word, head) for word, head in enumerate(heads or ())]
+
+    labels = predicted.relations if gold.relations and predicted.relations else None
+    match = Match.of(
+        gold.words, arcs(gold.heads, gold.relations), arcs(predicted.heads, labels or gold.relations)
+    )
+    if labels:
+        return match
+    return match._replace(right_as=[""] * len(match.right), extra=[("", *arc[1:]) for arc in match.extra])
+
+
+def match_tags(gold: Sentence, predicted: Sentence) -> Match:
+    sides = gold.tags or (), predicted.tags or (predicted.tree.tags() if predicted.tree else ())
+    return Match.of(gold.words, *([(tag, word, 0) for word, tag in enumerate(tags)] for tags in sides))
 
 
 def score_tags(pairs: Iterable[Pair]) -> Scores:
