@@ -124,7 +124,7 @@ class Rules(ABC):
         return ()
 
     def best_nodes(self, weights: Weights, lengths: Tensor, backend: Backend) -> list[np.ndarray] | None:
-        """Tuned Viterbi: each tree in preorder, as rows (label, start, end, number of children)."""
+        """A rule set's own Viterbi: each tree in preorder, as rows (label, start, end, number of children)."""
         return None
 
     @abstractmethod

@@ -1,7 +1,5 @@
 """Rules as one tensor over all triples of symbols."""
 
-from functools import lru_cache
-
 import numpy as np
 import torch
 from einops import rearrange
@@ -9,9 +7,7 @@ from jaxtyping import Float
 from torch import Tensor
 
 from pcfg_torch.kernels.backend import Backend
-from pcfg_torch.kernels.passes import Weights
 from pcfg_torch.rules.base import Cells, Choices, Item, Rules, Step, leaf
-from pcfg_torch.rules.sparse import SparseRules
 from pcfg_torch.semirings import Semiring
 
 #: The CPU kernel keeps a copy of the rules for each thread; larger grammars go through whole-batch GEMMs.
@@ -57,25 +53,6 @@ class DenseRules(Rules):
 
     def score_binary(self, rows: Tensor, parent: Tensor, left: Tensor, right: Tensor) -> Tensor:
         return self.pick("binary", rows, parent, left, right)
-
-    def best_nodes(self, weights: Weights, lengths: Tensor, backend: Backend) -> list[np.ndarray] | None:
-        """No GEMM finds a maximum, so this is the sparse kernel with every rule listed."""
-        if not backend.uses_numba(self.root) or self.binary.shape[-3:].numel() > _MOST_RULES_IN_CACHE:
-            return None
-        root = torch.nn.functional.pad(
-            self.root, (0, self.num_symbols - self.root.shape[-1]), value=-torch.inf
-        )
-        listed = {"binary": self.binary.flatten(-3), "root": root, "unary": root.new_zeros(0)}
-        rules = _every_rule(self.num_nonterminals, self.num_symbols).with_weights(**listed)
-        return rules.best_nodes(weights | listed, lengths, backend)
-
-
-@lru_cache(maxsize=2)
-def _every_rule(nonterminals: int, symbols: int) -> SparseRules:
-    index = torch.cartesian_prod(
-        *(torch.arange(size, device="cpu") for size in (nonterminals, symbols, symbols))
-    )
-    return SparseRules(index, index.new_empty(len(index)), index.new_empty(symbols))
 
 
 class _DenseStep(Step):

@@ -59,8 +59,8 @@ class _FactoredRules(Rules):
 class LowRankRules(_FactoredRules):
     """A tensor-decomposed grammar (Yang and others 2021): A → B C weighs Σ_r parent[A,r] left[B,r] right[C,r].
 
-    Sums, marginals, MBR, samples and tree scores never build the dense tensor. Maxima and entropies do not
-    factor over ranks, so they use `to_dense`, and are refused beyond about four million rules.
+    Sums, marginals, MBR, samples, tree scores and `best_derivation` never build the dense tensor. The best trees
+    and entropies do not factor over ranks, so they use `to_dense`, and are refused beyond about four million rules.
     """
 
     AXES = {"parent": 2, "left": 2, "right": 2, "root": 1}  # noqa: RUF012
@@ -104,7 +104,8 @@ class LowRankRules(_FactoredRules):
         if (size := self.num_nonterminals * self.num_symbols**2) > MAX_IMPLICIT_DENSE:
             raise ValueError(
                 f"{question} does not factor over ranks, and this grammar's dense form has {size:,} rules; use "
-                "mbr() for a tree, sample() with log_prob() for an estimate, or rules.to_dense() to pay for it"
+                "best_derivation() or mbr() for a tree, sample() with log_prob() for an estimate, "
+                "or rules.to_dense() to pay for it"
             )
         return self.to_dense()
 

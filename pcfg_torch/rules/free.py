@@ -1,11 +1,9 @@
 """The grammar that allows every binary tree, which leaves the span scores to decide."""
 
-import numpy as np
 import torch
 from torch import Tensor
 
 from pcfg_torch.kernels.backend import Backend
-from pcfg_torch.kernels.passes import Weights
 from pcfg_torch.rules.base import Cells, Choices, Item, Rules, Step, leaf
 from pcfg_torch.semirings import Semiring
 
@@ -41,11 +39,6 @@ class FreeRules(Rules):
 
     def score_binary(self, rows: Tensor, parent: Tensor, left: Tensor, right: Tensor) -> Tensor:
         return self.root.new_zeros(rows.shape)
-
-    def best_nodes(self, weights: Weights, lengths: Tensor, backend: Backend) -> list[np.ndarray] | None:
-        from pcfg_torch.kernels.spans.cpu import best_nodes
-
-        return best_nodes({name: weight.cpu() for name, weight in weights.items()}, lengths)
 
 
 class _FreeStep(Step):

@@ -9,7 +9,6 @@ from jaxtyping import Float, Int
 from torch import Tensor
 
 from pcfg_torch.kernels.backend import Backend
-from pcfg_torch.kernels.passes import Weights
 from pcfg_torch.kernels.sparse.rule_list import RuleList
 from pcfg_torch.rules.base import Cells, Choices, Item, Rules, Step
 from pcfg_torch.rules.closure import UnaryClosure
@@ -92,8 +91,7 @@ class SparseRules(Rules):
         return self.with_weights(unary=self.unary.double()) if (cycles > _NEARLY_FREE).any() else self
 
     def step(self, semiring: Semiring, backend: Backend) -> Step:
-        fused = backend.path == "triton" and semiring is MAX and not torch.is_grad_enabled()
-        return (_TritonMaxStep if fused else _SparseStep)(semiring, self, self._index)
+        return _SparseStep(semiring, self, self._index)
 
     def choices(self, cells: Cells, item: Item) -> Choices:
         start, end, symbol, _ = item
@@ -142,15 +140,6 @@ class SparseRules(Rules):
     def _structure(self) -> tuple[RuleList, UnaryClosure]:
         return self._index.binary, self._index.closure
 
-    def best_nodes(self, weights: Weights, lengths: Tensor, backend: Backend) -> list[np.ndarray] | None:
-        if not backend.uses_numba(self.root):
-            return None
-        from pcfg_torch.kernels.sparse.viterbi import best_nodes
-
-        index = self._index
-        chains = index.closure.weigh(MAX, self.batched("unary"))
-        return best_nodes((index.binary, index.unary), index.closure.pairs, chains, weights, lengths)
-
 
 class _Index:
     """Everything that copies with other weights share."""
@@ -190,16 +179,3 @@ class _SparseStep(Step):
     def _close(self, cell: Tensor) -> Tensor:
         by_chain = self.semiring.times(cell[..., self.bottom], self.chains)
         return self.semiring.plus(cell, self.semiring.scatter(by_chain, self.top, self.size))
-
-
-class _TritonMaxStep(_SparseStep):
-    def __init__(self, semiring: Semiring, rules: SparseRules, index: _Index) -> None:
-        super().__init__(semiring, rules, index)
-        self.rules = torch.as_tensor(index.binary.rows, device=rules.root.device)
-
-    def combine(self, lefts: list[Tensor], rights: list[Tensor]) -> Tensor:
-        from pcfg_torch.kernels.sparse.triton import best_rules
-
-        return self._close(
-            best_rules(torch.stack(lefts, -2), torch.stack(rights, -2), self.rules, self.binary[:, 0])
-        )

@@ -201,8 +201,6 @@ def check_triton_in_the_interpreter():
             getattr(module, f"unjoin_{name}")(table, shares, 19, joined, d_table)
             results.append((joined, d_table))
         assert_close(*results)
-    weights, chart = random_chart("sparse", [5, 3], N=12, T=12, zeros=0.1, own=True)
-    assert chart(weights, "triton").viterbi() == chart(weights, "reference").viterbi()
 
 
 needs_triton = pytest.mark.skipif(find_spec("triton") is None, reason="needs Triton")
@@ -222,10 +220,9 @@ def test_triton_kernels_compile(capability):
     from triton.backends.compiler import GPUTarget
 
     from pcfg_torch.kernels import splits_triton
-    from pcfg_torch.kernels.sparse import triton as sparse_triton
 
     sizes = {"posts", "width", "size", "starts", "splits", "symbols", "count", "weights_stride"}
-    for module in (splits_triton, sparse_triton):
+    for module in (splits_triton,):
         for kernel in (value for name, value in vars(module).items() if name.endswith("_kernel")):
             constants = {name: 32 for name in kernel.arg_names if name.isupper()}
             special = {"rules": "*i64"} | dict.fromkeys(sizes, "i32") | dict.fromkeys(constants, "constexpr")

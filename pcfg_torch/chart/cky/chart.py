@@ -12,7 +12,8 @@ from torch.nn.functional import pad
 
 from pcfg_torch.chart import execution, inputs
 from pcfg_torch.chart.base import BaseChart
-from pcfg_torch.chart.cky import walks
+from pcfg_torch.chart.cky import labelling, walks
+from pcfg_torch.chart.cky.labelling import RankedTree
 from pcfg_torch.chart.cky.outside import outside_values
 from pcfg_torch.chart.cky.tree_scores import score_trees
 from pcfg_torch.chart.forest import Derivation, Forest
@@ -21,6 +22,7 @@ from pcfg_torch.chart.query import lazy, query, wants_gradients
 from pcfg_torch.chart.span_tree import SpanTree
 from pcfg_torch.kernels.passes import Pass, Weights
 from pcfg_torch.rules.base import Cells, Choices, Item, Rules
+from pcfg_torch.rules.factored import LowRankRules
 from pcfg_torch.rules.free import FreeRules
 from pcfg_torch.semirings import LOG, Semiring
 
@@ -180,10 +182,15 @@ class Chart(BaseChart[SpanTree]):
         additive = rules.additive(question)
         if additive is rules:
             return self
+        return self._with_rules(
+            additive, {name: w for name, w in self.weights.items() if name not in rules.AXES}
+        )
+
+    def _with_rules(self, rules: Rules, weights: Weights) -> Self:
+        """The same sentences under other rules; `weights` are the rest."""
         chart = object.__new__(type(self))
         chart._longest = self._longest
-        rest = {name: weight for name, weight in self.weights.items() if name not in rules.AXES}
-        chart._set_up(additive, rest, self.lengths, self.backend)
+        chart._set_up(rules, weights, self.lengths, self.backend)
         return chart
 
     def _require_comparable(self, other: Self) -> None:
@@ -264,13 +271,25 @@ class Chart(BaseChart[SpanTree]):
             counts = self._expectations(shapes)
         best, likeliest = counts["label_scores"].max(-1)
         gain = best if labelled else counts["label_scores"].sum(-1)
-        brackets = SpanChart(gain.masked_fill(gain <= 0, -inf).cpu(), self.lengths).viterbi()
-        labels = likeliest.cpu().numpy()
-        tags = labels.diagonal(1, 1, 2)
+        gain = gain.masked_fill(gain <= 0, -inf)
+        brackets = SpanChart(gain, self.lengths, backend=self.backend)._best()
+        tags = likeliest.diagonal(1, 1, 2)
         first_tag = self.rules.num_symbols - self._emissions(self.weights).shape[-1]
         if "emissions" in counts:
-            tags = counts["emissions"].argmax(-1).cpu().numpy() + first_tag
-        return [tree and _label(tree, labels[row], tags[row], first_tag) for row, tree in enumerate(brackets)]
+            tags = counts["emissions"].argmax(-1) + first_tag
+        return labelling.labelled(brackets, likeliest, tags, first_tag)
+
+    @query
+    def best_derivation(self) -> list[RankedTree | None]:
+        """Each sentence's best tree and ranks together, for low-rank rules of any size; None with no parse.
+
+        A tree's weight is a sum over its ranks, so this need not be the tree that `viterbi` would find.
+        """
+        if not isinstance(self.rules, LowRankRules):
+            raise ValueError(f"{type(self.rules).__name__} has no ranks, so its best derivation is viterbi()")
+        inputs.require_numbers(self.weights)
+        self._require_memory(self._zeros(), self.lengths)
+        return labelling.best_derivations(self)
 
 
 class SpanChart(Chart):
@@ -317,14 +336,3 @@ def _by_span(cells: list[Tensor], length: int) -> Tensor:
     widths = torch.cat([starts.new_full((cell.shape[-2],), width) for width, cell in enumerate(kept, 1)])
     table[..., starts, starts + widths, :] = torch.cat(kept, -2)
     return table
-
-
-def _label(brackets: SpanTree, labels: np.ndarray, tags: np.ndarray, first_tag: int) -> SpanTree:
-    nodes = []
-    for _, start, end, children in brackets.nodes():
-        label = int(labels[start, end])
-        over_tag = not children and label < first_tag  # the top of a unary chain
-        nodes.append((label, start, end, 1 if over_tag else len(children)))
-        if over_tag:
-            nodes.append((int(tags[start]), start, end, 0))
-    return SpanTree.from_preorder(nodes)

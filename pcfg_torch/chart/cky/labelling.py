@@ -1,0 +1,126 @@
+"""Trees that are found with fewer labels than they end up with: MBR's brackets, and derivations in rank space."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from pcfg_torch.chart import forest
+from pcfg_torch.chart.cky import walks
+from pcfg_torch.chart.span_tree import SpanTree
+from pcfg_torch.kernels import dispatch
+from pcfg_torch.kernels.walks.forms import Found, Parsing, Ranks
+from pcfg_torch.semirings import MAX
+
+
+class RankedTree(NamedTuple):
+    """A derivation of a low-rank grammar: a tree, and the rank that each of its phrases (start, end) takes."""
+
+    tree: SpanTree
+    ranks: dict[tuple[int, int], int]
+
+
+def labelled(
+    brackets: list[SpanTree | None], labels: Tensor, tags: Tensor, first_tag: int
+) -> list[SpanTree | None]:
+    """Binary trees with the `labels` [B, start, end] of their spans, and `tags` [B, n] under those that are no tag."""
+    found = walks.nodes_of(brackets)
+    row, start, end = torch.as_tensor(np.stack([_rows(found), *found.nodes[1:3]]), device=labels.device)
+    label, tag = torch.stack([labels[row, start, end], tags[row, start]]).cpu().numpy()
+    over_tag = (found.nodes[3] == 0) & (label < first_tag)  # the top of a unary chain
+    nodes = np.stack([label, *found.nodes[1:3], found.nodes[3] + over_tag])
+    below = np.stack([tag, *found.nodes[1:]])[:, over_tag]
+    return _one_each(found._replace(nodes=np.insert(nodes, np.flatnonzero(over_tag) + 1, below, 1)))
+
+
+@torch.no_grad()
+def best_derivations(chart: Any) -> list[RankedTree | None]:
+    """Of a chart with low-rank rules."""
+    parsing = walks.parsing_of(chart, maxima=True)
+    if parsing is not None and _cheaper_in_rank_space(parsing):
+        found = _best(chart, _in_rank_space(chart, parsing))
+        ranks = found.nodes[0, found.nodes[3] > 0]
+        found.nodes[0] = _best_symbols(parsing, found)
+    else:
+        found = _best(chart, parsing) if parsing else walks.nodes_of(chart._walk(MAX, forest.best))
+        ranks = _best_ranks(chart._rules(chart.weights), found)
+    by_span: list[dict[tuple[int, int], int]] = [{} for _ in found.counts]
+    phrases = np.stack([_rows(found), *found.nodes[1:3]])[:, found.nodes[3] > 0]
+    for row, start, end, rank in zip(*phrases.tolist(), ranks.tolist(), strict=True):
+        by_span[row][start, end] = rank
+    return [tree and RankedTree(tree, own) for tree, own in zip(_one_each(found), by_span, strict=True)]
+
+
+def _best(chart: Any, parsing: Parsing) -> Found:
+    return dispatch.run("walks", "ranked", chart._backend, parsing.root, parsing, 1)
+
+
+def _factors(parsing: Parsing) -> tuple[Tensor, Tensor]:
+    assert isinstance(parsing.rules, Ranks) and parsing.rules.parent is not None
+    return parsing.rules.parent, parsing.rules.picks
+
+
+def _cheaper_in_rank_space(parsing: Parsing) -> bool:
+    (parent, picks), spans = _factors(parsing), int((parsing.lengths * (parsing.lengths - 1)).sum()) // 2
+    size, ranks = parent.shape[1:]
+    by_label = parsing.scores is not None and parsing.scores.shape[3] > 1
+    return not by_label and 2 * ranks * (max(len(parent), len(picks)) * size + spans) < 3 * size * spans
+
+
+def _in_rank_space(chart: Any, parsing: Parsing) -> Parsing:
+    """Simple rules whose nonterminals are the ranks: between a rank and the next lies the best symbol."""
+    parent = _factors(parsing)[0]
+    above, size = _picks_and_root(parsing), parsing.size
+    above, parent = (each.expand(max(len(above), len(parent)), -1, -1) for each in (above, parent))
+    ranks = dispatch.run("walks", "max_product", chart._backend, parent, above[..., :size], parent)
+    above = torch.cat([ranks, above[..., size:]], 2)
+    return parsing._replace(rules=Ranks(None, above[:, :-1]), size=parent.shape[2], root=above[:, -1])
+
+
+def _picks_and_root(parsing: Parsing) -> Tensor:
+    picks, root = _factors(parsing)[1], parsing.root[:, None]
+    return torch.cat([each.expand(max(len(picks), len(root)), -1, -1) for each in (picks, root)], 1)
+
+
+def _best_symbols(parsing: Parsing, found: Found) -> np.ndarray:
+    """The labels of trees whose phrases are labelled by rank."""
+    (parent, picks), label, (phrases, left, right) = _factors(parsing), found.nodes[0], _families(found)
+    size, ranks = parent.shape[1:]
+    picked_by = np.full(len(label), -1)
+    picked_by[left], picked_by[right] = label[phrases], ranks + label[phrases]
+    row, pick, rank = torch.as_tensor(
+        np.stack([_rows(found), picked_by, label])[:, phrases], device=picks.device
+    )
+    root = parsing.root[row % len(parsing.root), :size]
+    above = torch.where(pick[:, None] < 0, root, picks[row % len(picks), pick, :size])
+    symbols = label - ranks + size
+    symbols[phrases] = (above + parent.mT[row % len(parent), rank]).argmax(1).cpu().numpy()
+    return symbols
+
+
+def _best_ranks(rules: Any, found: Found) -> np.ndarray:
+    """The rank of each phrase, which depends on its rule alone."""
+    family = _families(found)
+    index = np.stack([_rows(found)[family[0]], *(found.nodes[0, nodes] for nodes in family)])
+    row, parent, left, right = torch.as_tensor(index, device=rules.root.device)
+    by_rank = (
+        rules.pick("parent", row, parent) + rules.pick("left", row, left) + rules.pick("right", row, right)
+    )
+    return by_rank.argmax(1).cpu().numpy()
+
+
+def _families(found: Found) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The places of the phrases of binary trees, and of their children. A subtree over w words has 2w - 1 nodes."""
+    (phrases,) = found.nodes[3].nonzero()
+    return phrases, phrases + 1, phrases + 2 * (found.nodes[2] - found.nodes[1])[phrases + 1]
+
+
+def _rows(found: Found) -> np.ndarray:
+    """Each node's sentence, where a sentence has at most one binary tree."""
+    roots = (found.nodes[1] == 0) & (np.roll(found.nodes[3], 1) == 0)  # the last node of a tree is a leaf
+    return np.flatnonzero(found.counts)[roots.cumsum() - 1]
+
+
+def _one_each(found: Found) -> list[SpanTree | None]:
+    return [trees[0] if trees else None for trees in walks.trees_of(found)]
