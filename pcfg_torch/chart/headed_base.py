@@ -52,12 +52,9 @@ class HeadedBase(BaseChart[HeadedTree]):
                 used.setdefault(name, []).extend((row, *place) for place in places)
         scores = self._zeros().new_tensor(start)
         for name, weight in weights.items():  # even an unused one, whose gradient is then zero
-            if name not in self._scored_apart:
-                index = self._index(used.get(name, []), self._batched(name, weight).shape, name)
-                scores = scores.index_add(0, index[0], self._batched(name, weight)[*index])
+            index = self._index(used.get(name, []), self._batched(name, weight).shape, name)
+            scores = scores.index_add(0, index[0], self._batched(name, weight)[*index])
         return scores
-
-    _scored_apart: tuple[str, ...] = ()
 
     def _batched(self, name: str, weight: Tensor) -> Tensor:
         return weight.expand(len(self.lengths), *weight.shape) if self._is_shared(name, weight) else weight

@@ -17,7 +17,7 @@ from pcfg_torch.kernels import dispatch
 from pcfg_torch.kernels.passes import Pass, Weights
 from pcfg_torch.kernels.strided.listing import Derivations, Filled, listing
 from pcfg_torch.kernels.strided.recurrence import Recurrence, Step, Window
-from pcfg_torch.semirings import Semiring
+from pcfg_torch.semirings import MAX, Semiring
 
 #: From a table's name to the cells of it that some derivations use: (derivation, *indices), an array each.
 Used = Callable[[str], tuple[np.ndarray, ...]]
@@ -117,6 +117,11 @@ class StridedChart(HeadedBase):
         weights = {name: weight.detach() for name, weight in self.weights.items()}
         arguments = weights, self.lengths, self._checked(weights, self.lengths), best
         return dispatch.run("strided", "filled", self._backend, weights["root"], *arguments)
+
+    def _filled_by_reference(self) -> Filled:
+        """In the max semiring."""
+        values = torch.cat(list(self._fill(MAX, self.weights, self.lengths)[1].values()), 1)
+        return Filled.from_rows(self._recurrence(self.weights), values, self.lengths)
 
     def _best(self) -> list[HeadedTree | None]:
         return [trees[0] if trees else None for trees in self._ranked(1)]

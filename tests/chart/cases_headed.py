@@ -2,12 +2,13 @@
 
 from functools import cache, partial
 from itertools import groupby, product
-from math import log
+from math import inf, log
 
 import torch
 
 from pcfg_torch.chart.headed import DependencyChart, HeadedChart, HeadedParts, HeadedRules, HeadedTree
-from tests.chart.cases import Case, random_weights, span_score
+from pcfg_torch.chart.lexicalized import BilexicalChart, LexicalizedChart
+from tests.chart.cases import Case, log_sum, random_weights, span_score
 
 
 @cache
@@ -38,7 +39,7 @@ def labelled(tree, labels):
     return tree._replace(label=0 if children else labels[tree.start], children=children)
 
 
-def dependency_score(w, row, tree, order, valence):
+def dependency_score(w, row, tree, order, valence=False):
     """None if the order does not allow the tree."""
     nodes = [node for node in tree.nodes() if node.head >= 0]
     label = [(node.label,) * (w["root"].dim() == 3) for node in nodes if not node.children]
@@ -154,6 +155,61 @@ def hypergraph_case(generator, lengths, scale, zeros):
     )
 
 
+def dense_headed_case(generator, lengths, scale, zeros, factored):
+    """Symbols 0 and 1 are phrases, 2 and 3 preterminals. Fixed zeros keep the trees few."""
+    batch, n = len(lengths), max(lengths)
+    if factored:
+        shapes = {
+            "parent": (batch, n, 2, 2),
+            "head": (4, 2),
+            "dependent": (batch, 2, 4, 2),
+            "words": (batch, n, 2),
+        }
+        shapes |= {"root": (batch, n, 4), "arcs": (batch, n, n)}
+    else:
+        shapes = {"binary": (batch, n, 2, 2, 4, 4), "root": (4,), "emissions": (batch, n, 4)}
+    labels = torch.zeros(batch, n + 1, n + 1, 4, dtype=torch.float64)
+    labels[:, 1:, :, 0] = labels[:, :1, 2:4, 1] = labels[:, 2:, :, 2] = labels[:, :1, :, 3] = -inf
+    weights = random_weights(generator, scale, zeros / 3, **shapes, label_scores=labels.shape)
+    weights["label_scores"] += labels
+
+    def chart(w, **options):
+        given = {name: w[name] for name in shapes} | options
+        kind = BilexicalChart if factored else LexicalizedChart
+        return kind(**given, lengths=lengths, span_scores=w["label_scores"])
+
+    def enumerate_trees(w, row):
+        @cache
+        def attach(h, d, side, parent, child, dependent):
+            if not factored:
+                return w["binary"][row, h, side, parent, child, dependent] + w["emissions"][row, d, dependent]
+            ranks = w["parent"][row, h, parent] + w["head"][child] + w["dependent"][row, side, dependent]
+            return log_sum(ranks + w["words"][row, d]) + w["arcs"][row, h, d]
+
+        @cache
+        def subtrees(start, end):
+            found = [(HeadedTree(tag, start, end, start), 0) for tag in (2, 3) if end - start == 1]
+            for split, parent, side in product(range(start + 1, end), (0, 1), (0, 1)):
+                for pair in product(subtrees(start, split), subtrees(split, end)):
+                    (child, a), (dependent, b) = pair[1 - side], pair[side]
+                    rule = attach(child.head, dependent.head, side, parent, child.label, dependent.label)
+                    tree = HeadedTree(parent, start, end, child.head, (pair[0][0], pair[1][0]))
+                    found.append((tree, a + b + rule))
+            own = w["label_scores"][row, start, end]
+            return [(tree, score + own[tree.label]) for tree, score in found if own[tree.label] > -inf]
+
+        def root(h, label):
+            if factored:
+                return w["root"][row, h, label] + w["arcs"][row, h, h]
+            return w["root"][label] + w["emissions"][row, h, label]
+
+        return [(tree, score + root(tree.head, tree.label)) for tree, score in subtrees(0, lengths[row])]
+
+    return Case(
+        weights, chart, enumerate_trees, lambda tree: [(n.start, n.end, n.label) for n in tree.nodes()]
+    )
+
+
 CASES = {
     "dependencies-cubic": partial(dependency_case, order="right_first"),
     "dependencies-left": partial(dependency_case, order="left_first", valence=True, several_roots=True),
@@ -162,5 +218,7 @@ CASES = {
     "dependencies-interleaved": partial(
         dependency_case, order="interleaved", scores="label_scores", valence=True, several_roots=True
     ),
+    "lexicalized": partial(dense_headed_case, factored=False),
+    "bilexical": partial(dense_headed_case, factored=True),
     "hypergraph": hypergraph_case,
 }

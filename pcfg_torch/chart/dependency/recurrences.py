@@ -104,8 +104,7 @@ def headed_spans(form: Form, order: Order) -> Recurrence:
 
     for width in range(1, n + 1):
         i = starts(n - width + 1)
-        j, k, every = i + width, i + 1 + over(width - 1), over(width)
-        h = i + every
+        j, k, h = i + width, i + 1 + over(width - 1), i + over(width)
         span = r.optional("span_scores", i, j) * r.optional("label_scores", i, j, h)
         if width == 1:
             item[o, i, j, h] = span
@@ -113,11 +112,11 @@ def headed_spans(form: Form, order: Order) -> Recurrence:
         else:
             grown = r.table(f"grown {width}", len(orders), 2, n - width + 1, width)  # by the last side taken
             for way, name in enumerate(orders):
-                place = width - 1 if name == "left_first" else every
-                grown[way, LEFT, i, place] = hook[LEFT, i, k, i + place] * item[way, k, j, i + place]
-                place = 0 if name == "right_first" else every
-                grown[way, RIGHT, i, place] = item[way, i, k, i + place] * hook[RIGHT, k, j, i + place]
-            item[o, i, j, h] = grown[o, sides, i, every] * span.sum()
+                head = j - 1 if name == "left_first" else h
+                grown[way, LEFT, i, head - i] = hook[LEFT, i, k, head] * item[way, k, j, head]
+                head = i if name == "right_first" else h
+                grown[way, RIGHT, i, head - i] = item[way, i, k, head] * hook[RIGHT, k, j, head]
+            item[o, i, j, h] = grown[o, sides, i, h - i] * span.sum()
             inner = i + 1 + over(width - 2)
             sealed[i, j, i] = item[0, i, j, i] * stops[i, 0, 1]
             sealed[i, j, inner] = item[o, i, j, inner] * two_sided[inner]

@@ -5,6 +5,7 @@ from importlib import import_module
 from typing import NamedTuple
 
 import numpy as np
+from torch import Tensor
 
 from pcfg_torch.kernels.strided.recurrence import Recurrence
 
@@ -34,6 +35,12 @@ class Filled(NamedTuple):
     group: np.ndarray
     lane: np.ndarray
     goal: np.ndarray  # the cell of each sentence's total
+
+    @classmethod
+    def from_rows(cls, recurrence: Recurrence, values: Tensor, lengths: Tensor) -> "Filled":
+        """From [B, cells] on any device, in one copy."""
+        rows, goal = np.arange(len(lengths)), recurrence.total.cells.start + lengths.numpy()
+        return cls(listing(recurrence), values.cpu().double().numpy()[..., None], rows, 0 * rows, goal)
 
     def drawn(self, k: int, seed: int) -> Derivations:
         """From tables filled in the log semiring."""

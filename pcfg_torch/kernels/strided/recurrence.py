@@ -33,8 +33,10 @@ class Index:
 
     __radd__ = __add__
 
-    def __sub__(self, other: int) -> "Index":
-        return self + -other
+    def __sub__(self, other: "Index | int") -> "Index":
+        """Less a constant, or less an index that is part of this one."""
+        part = Index(0) + other
+        return Index(self.offset - part.offset, tuple(axis for axis in self.axes if axis not in part.axes))
 
 
 def over(size: int) -> Index:

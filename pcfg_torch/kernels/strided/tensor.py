@@ -7,12 +7,11 @@ from collections.abc import Collection
 from math import inf
 from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor
 
 from pcfg_torch.kernels.passes import Weights
-from pcfg_torch.kernels.strided.listing import Filled, listing
+from pcfg_torch.kernels.strided.listing import Filled
 from pcfg_torch.kernels.strided.recurrence import Recurrence, Step, Window
 
 
@@ -148,7 +147,4 @@ def inside_pass(weights: Weights, lengths: Tensor, backend: Any, recurrence: Rec
 
 
 def filled(weights: Weights, lengths: Tensor, recurrence: Recurrence, best: bool) -> Filled:
-    """The tables come to the host in one copy."""
-    values, rows = LogPass(weights, lengths, recurrence, best).values.cpu().numpy(), np.arange(len(lengths))
-    goal = recurrence.total.cells.start + lengths.numpy()
-    return Filled(listing(recurrence), values[..., None], rows, 0 * rows, goal)
+    return Filled.from_rows(recurrence, LogPass(weights, lengths, recurrence, best).values, lengths)
