@@ -1,18 +1,21 @@
-"""torch-struct's `SentCFG` on our chart: change the import, and keep the shapes."""
+"""torch-struct's `SentCFG`, `TreeCRF` and `DependencyCRF` on our charts: change the import, and keep the shapes."""
 
 import math
-from collections.abc import Sequence
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Sequence
+from typing import Any, Self
 
 import torch
-from jaxtyping import Float
+from jaxtyping import Float, Int
 from torch import Tensor
+from torch.nn.functional import pad
 
-from pcfg_torch.chart import Chart, SpanTree
-from pcfg_torch.chart.inputs import Lengths
+from pcfg_torch.chart import Chart, DependencyChart, HeadedTree, SpanChart, SpanTree
+from pcfg_torch.chart.inputs import Lengths, checked_lengths, word_mask
 from pcfg_torch.chart.query import lazy
 from pcfg_torch.rules import DenseRules
 
-__all__ = ["SentCFG"]
+__all__ = ["DependencyCRF", "SentCFG", "TreeCRF"]
 
 Parts = tuple[
     Float[Tensor, "... batch n T"],
@@ -22,7 +25,62 @@ Parts = tuple[
 ]
 
 
-class SentCFG:
+class _Distribution(ABC):
+    """What the three share. They give trees as parts: counts of the uses of each potential."""
+
+    chart: Any
+    batch_shape: torch.Size
+
+    @abstractmethod
+    def _parts(self, trees: Sequence[Any], shape: Sequence[int]) -> Any:
+        """The parts of trees that are listed in the row-major order of `shape`."""
+
+    @property
+    def partition(self) -> Float[Tensor, " batch"]:
+        """The log partition function."""
+        return self.chart.log_partition
+
+    @property
+    def max(self) -> Float[Tensor, " batch"]:
+        """The best tree's score."""
+        return self.chart.max_score
+
+    @property
+    def entropy(self) -> Float[Tensor, " batch"]:
+        return self.chart.entropy
+
+    def cross_entropy(self, other: Self) -> Float[Tensor, " batch"]:
+        return self.chart.cross_entropy(other.chart)
+
+    def kl(self, other: Self) -> Float[Tensor, " batch"]:
+        return self.chart.kl(other.chart)
+
+    @lazy
+    def argmax(self) -> Any:
+        """The best tree's parts."""
+        return self._parts(self.chart.viterbi(), self.batch_shape)
+
+    @property
+    def mode(self) -> Any:
+        return self.argmax
+
+    def kmax(self, k: int) -> Float[Tensor, "k batch"]:
+        """The scores of the k best trees; -inf beyond the last tree."""
+        return torch.stack([self.chart.score(trees) for trees in _by_rank(self.chart.topk(k), k)])
+
+    def topk(self, k: int) -> Any:
+        """The parts of the k best trees, with an axis of k in front."""
+        trees = [tree for rank in _by_rank(self.chart.topk(k), k) for tree in rank]
+        return self._parts(trees, (k, *self.batch_shape))
+
+    def sample(self, sample_shape: Sequence[int] = (), generator: torch.Generator | None = None) -> Any:
+        """Exact samples; each part has `sample_shape` before its batch axis."""
+        count = math.prod(sample_shape)
+        ranks = _by_rank(self.chart.sample(count, generator), count) if count else []
+        return self._parts([tree for rank in ranks for tree in rank], (*sample_shape, *self.batch_shape))
+
+
+class SentCFG(_Distribution):
     """The distribution over each sentence's trees under a grammar in Chomsky normal form.
 
     Trees and marginals come as parts: (terms, rules, roots, spans). The first three count the uses of each
@@ -46,26 +104,6 @@ class SentCFG:
         self.chart = Chart(DenseRules(rules, roots), terms, lengths)
         self.batch_shape, self.event_shape = terms.shape[:1], terms.shape[1:]
 
-    @property
-    def partition(self) -> Float[Tensor, " batch"]:
-        """The log partition function."""
-        return self.chart.log_partition
-
-    @property
-    def max(self) -> Float[Tensor, " batch"]:
-        """The best tree's score."""
-        return self.chart.max_score
-
-    @property
-    def entropy(self) -> Float[Tensor, " batch"]:
-        return self.chart.entropy
-
-    def cross_entropy(self, other: "SentCFG") -> Float[Tensor, " batch"]:
-        return self.chart.cross_entropy(other.chart)
-
-    def kl(self, other: "SentCFG") -> Float[Tensor, " batch"]:
-        return self.chart.kl(other.chart)
-
     @lazy
     def marginals(self) -> Parts:
         """The expected parts."""
@@ -80,30 +118,10 @@ class SentCFG:
         spans = spans.masked_fill((end > words)[..., None], 0)
         return counts["emissions"], counts["binary"], counts["root"], spans
 
-    @lazy
-    def argmax(self) -> Parts:
-        """The best tree's parts."""
-        return self._parts(self.chart.viterbi(), self.batch_shape)
-
-    @property
-    def mode(self) -> Parts:
-        return self.argmax
-
-    def kmax(self, k: int) -> Float[Tensor, "k batch"]:
-        """The scores of the k best trees; -inf beyond the last tree."""
-        return torch.stack([self.chart.score(trees) for trees in _by_rank(self.chart.topk(k), k)])
-
     def topk(self, k: int) -> Parts:
         """The k best trees. As in torch-struct, `spans` has an axis of k and the rest are summed over it."""
-        trees = [tree for rank in _by_rank(self.chart.topk(k), k) for tree in rank]
-        terms, rules, roots, spans = self._parts(trees, (k, *self.batch_shape))
+        terms, rules, roots, spans = super().topk(k)
         return terms.sum(0), rules.sum(0), roots.sum(0), spans
-
-    def sample(self, sample_shape: Sequence[int] = (), generator: torch.Generator | None = None) -> Parts:
-        """Exact samples; each part has `sample_shape` before its batch axis."""
-        count = math.prod(sample_shape)
-        ranks = _by_rank(self.chart.sample(count, generator), count) if count else []
-        return self._parts([tree for rank in ranks for tree in rank], (*sample_shape, *self.batch_shape))
 
     def log_prob(self, value: Sequence[Tensor]) -> Float[Tensor, "... batch"]:
         """The log-probability of trees given as parts, as by `sample`; `spans` may be left out."""
@@ -118,7 +136,6 @@ class SentCFG:
         return (score - self.partition).masked_fill(impossible, -math.inf)
 
     def _parts(self, trees: Sequence[SpanTree | None], shape: Sequence[int]) -> Parts:
-        """The parts of trees that are listed in the row-major order of `shape`."""
         words, preterminals = self.event_shape
         nonterminals, symbols = self.chart.rules.num_nonterminals, self.chart.rules.num_symbols
         terms: list[tuple[int, ...]] = []
@@ -134,21 +151,134 @@ class SentCFG:
                     terms.append((row, start, label - nonterminals))
 
         root = self.chart.weights["root"]
-
-        def count(uses: Sequence[tuple[int, ...]], *sizes: int) -> Tensor:
-            index = torch.tensor(uses, dtype=torch.long, device=root.device).view(-1, 1 + len(sizes))
-            counts = root.new_zeros(len(trees), *sizes)
-            return counts.index_put_(tuple(index.T), root.new_ones(()), accumulate=True).view(*shape, *sizes)
-
         return (
-            count(terms, words, preterminals),
-            count(rules, nonterminals, symbols, symbols),
-            count(roots, root.shape[-1]),
-            count(spans, words, words, nonterminals),
+            _count(terms, root, shape, words, preterminals),
+            _count(rules, root, shape, nonterminals, symbols, symbols),
+            _count(roots, root, shape, root.shape[-1]),
+            _count(spans, root, shape, words, words, nonterminals),
         )
 
 
-def _by_rank(trees: list[list[SpanTree]], count: int) -> list[list[SpanTree | None]]:
+class _CRF(_Distribution):
+    """Its potentials are one tensor, and trees are indicators of that shape: all 0 where there is no tree."""
+
+    def __init__(self, log_potentials: Tensor, lengths: Lengths, axes: Sequence[int], layout: str) -> None:
+        if log_potentials.dim() not in axes or log_potentials.shape[1] != log_potentials.shape[2]:
+            raise ValueError(f"log_potentials must be {layout}, got {list(log_potentials.shape)}")
+        self.log_potentials, self.lengths = log_potentials, lengths
+        self.batch_shape, self.event_shape = log_potentials.shape[:1], log_potentials.shape[1:]
+
+    @abstractmethod
+    def _chart_of(self, log_potentials: Tensor) -> Any: ...
+
+    @abstractmethod
+    def _uses(self, tree: Any) -> Iterable[tuple[int, ...]]:
+        """The indices of a tree's potentials."""
+
+    @lazy
+    def count(self) -> Float[Tensor, " batch"]:
+        """The number of trees with no potential of -inf, up to rounding."""
+        forbidden = self.log_potentials == -math.inf
+        flat = torch.zeros_like(self.log_potentials, dtype=torch.float64).masked_fill(forbidden, -math.inf)
+        return self._chart_of(flat).log_partition.exp().round().to(self.log_potentials.dtype)
+
+    def log_prob(self, value: Tensor) -> Float[Tensor, "... batch"]:
+        """The log-probability of trees given as by `sample`."""
+        axes = len(self.event_shape)
+        score = _dot("value", value.to(self.log_potentials.dtype), self.log_potentials, axes)
+        impossible = (score == -math.inf) | ~value.flatten(-axes).any(-1)
+        return (score - self.partition).masked_fill(impossible, -math.inf)
+
+    def _parts(self, trees: Sequence[Any], shape: Sequence[int]) -> Tensor:
+        uses = [(row, *use) for row, tree in enumerate(trees) if tree for use in self._uses(tree)]
+        return _count(uses, self.log_potentials, shape, *self.event_shape)
+
+
+class TreeCRF(_CRF):
+    """Every labelled binary tree, scored by its spans. `chart` is the same distribution as a `SpanChart`.
+
+    Args:
+        log_potentials: [batch, first word, last word, label]; what is below the diagonal is ignored.
+        lengths: by default, all n.
+        args: ignored, as in torch-struct.
+    """
+
+    def __init__(
+        self, log_potentials: Float[Tensor, "batch n n label"], lengths: Lengths = None, args: Any = None
+    ) -> None:
+        super().__init__(log_potentials, lengths, [4], "[batch, n, n, labels]")
+        self.chart = self._chart_of(log_potentials)
+
+    @lazy
+    def marginals(self) -> Float[Tensor, "batch n n label"]:
+        return self.chart.labelled_marginals[:, :-1, 1:]
+
+    def _chart_of(self, log_potentials: Tensor) -> SpanChart:
+        return SpanChart(pad(log_potentials, (0, 0, 1, 0, 0, 1)), self.lengths)
+
+    def _uses(self, tree: SpanTree) -> Iterable[tuple[int, ...]]:
+        return ((start, end - 1, label) for label, start, end in tree.spans())
+
+
+class DependencyCRF(_CRF):
+    """Projective dependency trees. `chart` is the same distribution as a `DependencyChart`.
+
+    Args:
+        log_potentials: [batch, head, dependent], or with a last axis of labels. The diagonal is for roots.
+        lengths: by default, all n.
+        args: ignored, as in torch-struct.
+        multiroot: whether a sentence may have several roots.
+    """
+
+    def __init__(
+        self,
+        log_potentials: Float[Tensor, "batch n n *label"],
+        lengths: Lengths = None,
+        args: Any = None,
+        multiroot: bool = True,
+    ) -> None:
+        super().__init__(log_potentials, lengths, [3, 4], "[batch, n, n] or [batch, n, n, labels]")
+        self.multiroot = multiroot
+        self.chart = self._chart_of(log_potentials)
+
+    @lazy
+    def marginals(self) -> Float[Tensor, "batch n n *label"]:
+        counts = self.chart.expected_counts(per_sentence=True)
+        return counts["arcs"] + counts["root"].movedim(1, -1).diag_embed(0, 1, 2)
+
+    def to_event(
+        self, sequence: Int[Tensor, "batch n"], extra: None = None, lengths: Lengths = None
+    ) -> Int[Tensor, "batch n n"]:
+        """From heads as in CoNLL (words count from 1, and 0 is the root) to arcs, with none in the padding."""
+        batch, n = sequence.shape
+        lengths = checked_lengths(self.lengths if lengths is None else lengths, batch, n)
+        positions, real = torch.arange(n, device=sequence.device), word_mask(lengths, n, sequence.device)
+        heads = torch.where(sequence == 0, positions, sequence - 1)
+        return ((heads[:, None] == positions[:, None]) & real[:, None]).long()
+
+    def from_event(self, event: Float[Tensor, "batch n n *label"]) -> tuple[Int[Tensor, "batch n"], None]:
+        """The inverse of `to_event`. The padding gets 0."""
+        found, heads = event[..., None].flatten(3).sum(3).max(1)
+        is_root = heads == torch.arange(event.shape[1], device=event.device)
+        return (heads + 1).masked_fill(is_root | (found == 0), 0), None
+
+    def _chart_of(self, log_potentials: Tensor) -> DependencyChart:
+        root = log_potentials.diagonal(0, 1, 2).movedim(-1, 1)
+        return DependencyChart(log_potentials, root, self.lengths, several_roots=self.multiroot)
+
+    def _uses(self, tree: HeadedTree) -> Iterable[tuple[int, ...]]:
+        for word, (head, label) in enumerate(zip(tree.heads(), tree.labels(), strict=True)):
+            yield (head - 1 if head else word, word, label)[: len(self.event_shape)]
+
+
+def _count(uses: Sequence[tuple[int, ...]], like: Tensor, shape: Sequence[int], *sizes: int) -> Tensor:
+    """[*shape, *sizes]: how often each (tree's number, *index) is among `uses`."""
+    index = torch.tensor(uses, dtype=torch.long, device=like.device).view(-1, 1 + len(sizes))
+    counts = like.new_zeros(math.prod(shape), *sizes)
+    return counts.index_put_(tuple(index.T), like.new_ones(()), accumulate=True).view(*shape, *sizes)
+
+
+def _by_rank(trees: list[list[Any]], count: int) -> list[list[Any]]:
     """From each sentence's trees to each rank's, with None where a sentence has too few."""
     return [[found[rank] if rank < len(found) else None for found in trees] for rank in range(count)]
 
