@@ -1,7 +1,7 @@
 """The definition of log Z and of its derivatives: autograd through a chart's own recurrence, in float64."""
 
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from math import inf
 from typing import Any, Literal, NamedTuple
 
@@ -114,5 +114,7 @@ def within_memory_limit(lengths: Tensor) -> Iterator[None]:
             require_memory(2 * kept / tensor.element_size(), tensor, lengths)  # backward needs as much again
         return tensor.detach()
 
-    with torch.autograd.graph.saved_tensors_hooks(keep, lambda tensor: tensor):
+    with ExitStack() as stack:
+        with suppress(RuntimeError):  # `torch.func.grad` allows no hooks
+            stack.enter_context(torch.autograd.graph.saved_tensors_hooks(keep, lambda tensor: tensor))
         yield

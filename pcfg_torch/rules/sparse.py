@@ -48,8 +48,8 @@ class SparseRules(Rules):
         self.unary_index = binary_index.new_zeros(0, 2) if unary_index is None else unary_index
         (self.num_symbols,) = self._read_sizes("root", "[S]")
         self.num_nonterminals = self.num_symbols
-        if not torch.compiler.is_compiling():
-            _ = self._index  # checks the lists, and is then shared by all copies
+        if not torch.compiler.is_compiling() and torch.func.debug_unwrap(x := binary_index[:0]) is x:
+            _ = self._index  # checks the lists, unless a transform hides their values, and is shared by copies
         self._check()
 
     @cached_property
