@@ -99,6 +99,8 @@ class Log(Semiring):
 
     def matmul(self, a: Tensor, b: Tensor) -> Tensor:
         """A GEMM of shifted exponentials; the entries that it leaves too faint are redone as logs."""
+        if is_traced(a) or is_traced(b):
+            return super().matmul(a, b)
         a_peak, b_peak = _shift(a.detach().amax(-1, keepdim=True)), _shift(b.detach().amax(-2, keepdim=True))
         product = _gemm((a - a_peak).exp(), (b - b_peak).exp())
         faint = product < torch.finfo(product.dtype).tiny ** (1 / 3)  # so that 1 / product³ is finite
@@ -110,6 +112,11 @@ class Log(Semiring):
         rows = a.expand(*product.shape[:-2], -1, -1)[*batch, row]
         columns = b.mT.expand(*product.shape[:-2], -1, -1)[*batch, column]
         return result.index_put(where, self.sum(rows + columns, -1))
+
+
+def is_traced(tensor: Tensor) -> bool:
+    """Whether the compiler or `torch.func` hides the values, so that no branch may depend on them."""
+    return torch.compiler.is_compiling() or torch.func.debug_unwrap(tensor) is not tensor
 
 
 def _gemm(a: Tensor, b: Tensor) -> Tensor:

@@ -61,12 +61,16 @@ class Backend(NamedTuple):
         if self._products(a.dtype) == "tf32":
             with _cuda_products("tf32"):
                 return a @ b
-        if self.uses_numba(a) and b.dim() == 2:
-            from pcfg_torch.kernels import large_gemm
-
-            if large_gemm.BEATS_BLAS:
-                return large_gemm.matmul(a, b)
         return a @ b
+
+    def add_matmul(self, sums: Tensor, a: Tensor, b: Tensor) -> None:
+        """`sums += a @ b`, all with a first axis of 1 or all of B."""
+        if self._products(a.dtype) != "full":
+            sums += self.matmul(a, b)
+        elif len(sums) == 1:
+            sums[0].addmm_(a[0], b[0])
+        else:
+            sums.baddbmm_(a, b)
 
 
 _lock = Lock()

@@ -12,7 +12,7 @@ from pcfg_torch.kernels.backend import Backend
 from pcfg_torch.kernels.sparse.rule_list import RuleList
 from pcfg_torch.rules.base import Cells, Choices, Item, Rules, Step
 from pcfg_torch.rules.closure import UnaryClosure
-from pcfg_torch.semirings import LOG, MAX, Semiring
+from pcfg_torch.semirings import LOG, MAX, Semiring, is_traced
 
 _NEARLY_FREE = -0.05  # nats
 
@@ -48,8 +48,10 @@ class SparseRules(Rules):
         self.unary_index = binary_index.new_zeros(0, 2) if unary_index is None else unary_index
         (self.num_symbols,) = self._read_sizes("root", "[S]")
         self.num_nonterminals = self.num_symbols
-        if not torch.compiler.is_compiling() and torch.func.debug_unwrap(x := binary_index[:0]) is x:
-            _ = self._index  # checks the lists, unless a transform hides their values, and is shared by copies
+        if not is_traced(binary_index[:0]):
+            _ = (
+                self._index
+            )  # checks the lists, unless a transform hides their values, and is shared by copies
         self._check()
 
     @cached_property

@@ -3,6 +3,7 @@
 import os
 import subprocess
 import sys
+from importlib import import_module
 from importlib.util import find_spec
 
 import pytest
@@ -13,6 +14,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from pcfg_torch.chart import Chart, DependencyChart, SpanChart
 from pcfg_torch.rules import DenseRules, LowRankRules, SimpleRules, SparseRules
 from tests.chart.cases import random_weights
+from tests.simulated_device import counted
 
 KINDS = ["dense", "low-rank", "simple", "sparse", "spans"]
 cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
@@ -61,12 +63,30 @@ def values_and_gradients(chart, weights, backend, device="cpu", dtype=torch.floa
     ]
 
 
-def check(kind, device, backend, lengths, dtypes=(torch.float32, torch.float64), **options):
+def second_order(chart, weights, backend, device="cpu", dtype=torch.float64):
+    """A slope along every weight and one along the span scores alone, with their gradients."""
+    inputs = [weight.to(device, dtype).requires_grad_() for weight in map(torch.clone, weights.values())]
+    made = chart(dict(zip(weights, inputs, strict=True)), backend)
+    values = made._value(
+        "expected", {name: w.detach().nan_to_num(neginf=0).cos() for name, w in made.weights.items()}
+    )
+    marginals = made.span_marginals
+    costs = torch.arange(marginals.numel()).view(marginals.shape).to(marginals).sin()
+    loss = (values * (torch.arange(len(values)).to(values) - 1.5)).sum() + (marginals * costs).sum()
+    return [
+        x.detach().cpu().double()
+        for x in (values, *torch.autograd.grad(loss, inputs, materialize_grads=True))
+    ]
+
+
+def check(
+    kind, device, backend, lengths, dtypes=(torch.float32, torch.float64), run=values_and_gradients, **options
+):
     weights, chart = random_chart(kind, lengths, **options)
-    expected = values_and_gradients(chart, weights, "reference")
+    expected = run(chart, weights, "reference")
     for dtype in dtypes:
         tolerance = 300 * torch.finfo(dtype).eps * options.get("scale", 1)
-        found = values_and_gradients(chart, weights, backend, device, dtype)
+        found = run(chart, weights, backend, device, dtype)
         assert_close(found, expected, atol=tolerance, rtol=tolerance)
 
 
@@ -86,10 +106,18 @@ def check(kind, device, backend, lengths, dtypes=(torch.float32, torch.float64),
 )
 def test_values_and_gradients(kind, device, backend, options):
     check(kind, device, backend, **options)
+    if backend != "tensor+graphs" or device == "cuda":
+        check(
+            kind,
+            device,
+            backend,
+            run=second_order,
+            **options | {"lengths": [min(n, 9) for n in options["lengths"]]},
+        )
 
 
 @pytest.mark.parametrize(("device", "backend"), PATHS)
-@pytest.mark.parametrize("kind", ["dense", "sparse", "spans"])
+@pytest.mark.parametrize("kind", KINDS)
 @pytest.mark.parametrize("scores", [None, "plain", "labelled"])
 def test_viterbi_and_inside(kind, device, backend, scores):
     weights, chart = random_chart(kind, [19, 1, 2, 9], zeros=0.1, scores=scores, own=scores == "plain")
@@ -139,10 +167,17 @@ class Operations(TorchDispatchMode):
 
     def __init__(self):
         super().__init__()
-        self.all = self.waiting = 0
+        self.all = self.waiting = self.kernels = 0
+        self.uncounted, Operations.active = False, self
 
     def __torch_dispatch__(self, operation, types, args=(), kwargs=None):
         self.all += 1
+        self.kernels += not (
+            self.uncounted
+            or operation.is_view
+            or "empty" in operation.name()
+            or "_unsafe_view" in operation.name()
+        )
         self.waiting += any(name in operation.name() for name in self.WAITING)
         return operation(*args, **kwargs or {})
 
@@ -166,15 +201,6 @@ def test_every_width_takes_the_same_operations_and_none_waits(kind):
     assert short.waiting == middle.waiting == long.waiting
 
 
-@pytest.mark.parametrize("shape", [(1000, 300, 48), (37, 1500, 112), (3, 5, 7)])
-def test_large_gemm(shape):
-    from pcfg_torch.kernels.large_gemm import matmul
-
-    rows, depth, columns = shape
-    a, b = torch.rand(1, rows, depth), torch.rand(columns, depth).T
-    assert_close(matmul(a, b), a @ b, rtol=1e-5, atol=0)
-
-
 @pytest.mark.parametrize("scale", [1.0, 100.0])
 def test_bfloat16_products_are_close(scale):
     weights, chart = random_chart("low-rank", [12, 9], scale=scale)
@@ -185,22 +211,44 @@ def test_bfloat16_products_are_close(scale):
     assert scale > 1 or not torch.equal(rough[0], exact[0])
 
 
-def check_triton_in_the_interpreter():
-    for kind, sizes in (("dense", {"N": 34, "T": 2}), ("low-rank", {"N": 2, "T": 3})):
-        check(kind, "cpu", "triton", [5, 4], [torch.float32], scores="plain", **sizes)
-    from pcfg_torch.kernels import splits, splits_triton
+def launches(kind, lengths, backend, device="sim", **sizes):
+    weights, chart = random_chart(kind, lengths, **sizes)
+    weights = {name: weight.float().to(device).requires_grad_() for name, weight in weights.items()}
+    with counted() as counts, Operations() as operations:
+        chart(weights, backend).log_partition.sum().backward()
+    return counts if device == "sim" else operations.kernels
 
-    for name, sides, size in (("ranks", 2, 130), ("pairs", 1, 3)):  # more splits than one block holds
-        table, shares = torch.rand(1, 21, 21, sides, size), torch.rand(1, 2, 18)
-        results = []
-        for module in (splits, splits_triton):
-            joined, d_table = (
-                getattr(module, f"join_{name}")(table, shares, 19),
-                torch.ones(1, 21, 21, 2, size),
-            )
-            getattr(module, f"unjoin_{name}")(table, shares, 19, joined, d_table)
-            results.append((joined, d_table))
-        assert_close(*results)
+
+@pytest.mark.parametrize(("kind", "most"), [("dense", 1200), ("low-rank", 1000), ("simple", 1000)])
+@pytest.mark.parametrize("size", [30, 8], ids=["by-rank", "by-symbol"])
+def test_launches_and_waits(kind, most, size):
+    counts = launches(kind, [30, 23, 17, 9], "auto", N=size, T=60)
+    assert counts.launches <= most and counts.waits == 1
+
+
+def check_triton_in_the_interpreter():
+    from triton.runtime.interpreter import GridExecutor
+
+    single = [torch.float32]
+    check("dense", "cpu", "triton", [5, 4], single, scores="plain", N=34, T=2)  # more than a block of symbols
+    check("simple", "cpu", "triton", [4], single, N=130, T=2)
+    for kind in ("dense", "low-rank"):
+        check(kind, "cpu", "triton", [5, 1], single, second_order, scores="labelled", N=2, T=3, own=True)
+    for module in ("dense", "factored"):  # more splits than a block holds
+        import_module(f"pcfg_torch.kernels.{module}.triton").SPLITS = 2
+        check(module.replace("factored", "low-rank"), "cpu", "triton", [6], single, N=20, T=2)
+
+    def count_as_one(self, *arguments, **options):
+        Operations.active.uncounted = True
+        run(self, *arguments, **options)
+        Operations.active.uncounted = False
+        Operations.active.kernels += 1
+
+    run, GridExecutor.__call__ = GridExecutor.__call__, count_as_one
+    for kind, size in (("dense", 30), ("low-rank", 30), ("low-rank", 4), ("simple", 30)):
+        short, long = (launches(kind, [n], "triton", "cpu", N=size) for n in (4, 6))
+        assert 5 <= (long - short) / 2 <= 10, (kind, short, long)
+    GridExecutor.__call__ = run
 
 
 needs_triton = pytest.mark.skipif(find_spec("triton") is None, reason="needs Triton")
@@ -219,13 +267,13 @@ def test_triton_kernels_compile(capability):
     import triton
     from triton.backends.compiler import GPUTarget
 
-    from pcfg_torch.kernels import splits_triton
-
-    sizes = {"posts", "width", "size", "starts", "splits", "symbols", "count", "weights_stride"}
-    for module in (splits_triton,):
+    sizes = {"edges", "width", "batch", "size", "sides", "matrix", "pair_blocks"}
+    for name in ("widths_triton", "dense.triton", "factored.triton"):
+        module = import_module(f"pcfg_torch.kernels.{name}")
         for kernel in (value for name, value in vars(module).items() if name.endswith("_kernel")):
-            constants = {name: 32 for name in kernel.arg_names if name.isupper()}
-            special = {"rules": "*i64"} | dict.fromkeys(sizes, "i32") | dict.fromkeys(constants, "constexpr")
+            constants = {name: True if name == "ADD" else 32 for name in kernel.arg_names if name.isupper()}
+            special = dict.fromkeys(sizes, "i32") | dict.fromkeys(constants, "constexpr") | {"floor": "fp32"}
+            special |= dict.fromkeys(("scales", "own_scales", "tops"), "*fp64")
             signature = {name: special.get(name, "*fp32") for name in kernel.arg_names}
             source = triton.compiler.ASTSource(kernel, signature, constants)
             assert triton.compile(source, target=GPUTarget("cuda", capability, 32)).asm["cubin"]

@@ -1,5 +1,6 @@
 """The dense grammar on a CPU: each thread takes whole sentences, so that their cells stay in its cache."""
 
+import math
 from collections.abc import Collection
 
 import numpy as np
@@ -9,9 +10,12 @@ from torch import Tensor
 from pcfg_torch.kernels.backend import Backend
 from pcfg_torch.kernels.dense import loops
 from pcfg_torch.kernels.dense.layout import Batch, Counts, Scratch, Sizes, Tables
+from pcfg_torch.kernels.dense.slope_cpu import CpuDenseStep
 from pcfg_torch.kernels.passes import Weights
 from pcfg_torch.kernels.runtime.cpu import array, deal, in_parallel, without_denormals, workspace
 from pcfg_torch.kernels.scaled import ScaledPass, with_batch
+from pcfg_torch.kernels.splits import resized
+from pcfg_torch.kernels.width_pass import WidthSlope
 
 #: Each thread keeps a copy of the rules; larger grammars go through whole-batch GEMMs.
 MOST_RULES_IN_CACHE = 2**23
@@ -74,6 +78,17 @@ class DenseCpuPass(ScaledPass):
         with without_denormals():
             in_parallel(run, range(len(shares)))
         return {name: torch.from_numpy(count) for name, count in counts._asdict().items()}
+
+    def _cells(self) -> tuple[Tensor, Tensor]:
+        edges = self.emissions.shape[1] + 1
+        cells, exponents = (
+            resized(torch.from_numpy(each), edges, 2) for each in (self.tables.cells, self.tables.exponents)
+        )
+        return cells[..., : self.size], exponents * math.log(2)
+
+    def along(self, tangents: Weights) -> WidthSlope:
+        rules = (self.binary - self.peaks[:, None, None, None]).exp_().expand(self.grammars, -1, -1, -1)
+        return WidthSlope(self, CpuDenseStep, {"binary": rules}, tangents)
 
 
 def inside_pass(weights: Weights, lengths: Tensor, backend: Backend) -> DenseCpuPass | None:

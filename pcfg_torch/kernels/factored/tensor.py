@@ -1,121 +1,152 @@
 """Low-rank and simple rules in the loop over widths.
 
-A span's cell is its weight as the left and as the right child of each rank.
+A span's cell is its weight as the left and as the right child of each rank. Its values are by symbol where labels
+or the cost call for that. Otherwise they are by rank: for simple rules a rank is a parent, and low-rank ones have
+their symbols folded into the projection (Yang and others 2022).
 """
 
-import torch
 from torch import Tensor
 
 from pcfg_torch.kernels.backend import Backend
+from pcfg_torch.kernels.jets import Jet, Jets, joined, orders, product, times
 from pcfg_torch.kernels.passes import Weights
 from pcfg_torch.kernels.scaled import scaled, with_batch
-from pcfg_torch.kernels.widths import WidthPass, WidthStep
+from pcfg_torch.kernels.width_pass import WidthPass
+from pcfg_torch.kernels.widths import WidthStep, by_grammar, children_of
 
 
-def inside_pass(weights: Weights, lengths: Tensor, backend: Backend, size: int) -> WidthPass:
+def join(shares: Tensor, width: int, left: Tensor, right: Tensor, ranks: Tensor, add: bool) -> None:
+    """Sets or adds to `ranks` [start * B, R]: Σ share · left · right, entry by entry."""
+    both = children_of(left, width)[0] * children_of(right, width)[1]
+    ranks[:, None].baddbmm_(shares[:, None], both, beta=add)
+
+
+def unjoin(shares: Tensor, width: int, table: Tensor, d_table: Tensor, d_ranks: Tensor) -> None:
+    shared = shares[..., None] * d_ranks[:, None]
+    for d_child, sibling in zip(
+        children_of(d_table, width), reversed(children_of(table, width)), strict=True
+    ):
+        d_child.addcmul_(shared, sibling)
+
+
+def _transposed(rules: Jet) -> Jet:
+    return rules.map(lambda each: each.mT)
+
+
+class FactoredStep(WidthStep):
+    join, unjoin = staticmethod(join), staticmethod(unjoin)
+
+    def _between(self, a: Jet, b: Jet) -> Jet:
+        """A product of rules with rules."""
+        return product(self.backend.matmul, a, b)
+
+    def prepare(self) -> Jets:
+        state, size = self.state, self.state["root"].value.shape[-1]
+        sides = [state[side] if "parent" in state else _transposed(state[side]) for side in ("left", "right")]
+        children = joined(sides, -1)  # [G, S, 2R]
+        found = {
+            "to_cells": children.at(slice(None), slice(size)),
+            "word_rules": children.at(slice(None), slice(size, None)),
+        }
+        if "parent" not in state:
+            return found
+        if "labels" in state or 3 * size < 2 * state["parent"].value.shape[-1]:
+            return found | {"to_symbols": _transposed(state["parent"]).map(Tensor.contiguous)}
+        return found | {
+            "unfolded": found["to_cells"],
+            "to_cells": self._between(_transposed(state["parent"]), found["to_cells"]),
+            "unfolded root": state["root"],
+            "root": self.matmul(state["root"].at(None), state["parent"]).at(0),
+        }
+
+    @staticmethod
+    def by_symbol(backend: Backend, values: Tensor, state: Weights) -> Tensor:
+        return by_grammar(backend, values, state["parent"].mT) if "unfolded" in state else values
+
+    def word_cells(self) -> Jet:
+        return self.matmul(self.state["words"], self.state["word_rules"]).map(
+            lambda each: each.unflatten(-1, (2, -1))
+        )
+
+    def _joined(self, table: Jet, shares: Tensor, width: int) -> Jet:
+        ranks = table.map(lambda like: like.new_empty(len(shares), like.shape[-1]))
+        calls = [(table[i], table[j], ranks[i + j], bool(j)) for i, j in orders(table, table)]
+        self.each(self.join, shares, width, calls)
+        return ranks.map(lambda each: each.view(-1, *table.value.shape[2:]))
+
+    def combine(self, table: Jet, shares: Tensor, width: int) -> Jet:
+        ranks = self._joined(table, shares, width)
+        return self.matmul(ranks, self.state["to_symbols"]) if "to_symbols" in self.state else ranks
+
+    def project(self, values: Jet) -> Jet:
+        return self.matmul(values, self.state["to_cells"]).map(lambda each: each.unflatten(-1, (2, -1)))
+
+    def start_outside(self, count_rules: bool) -> int:
+        self.count_rules, self.from_cells = (
+            count_rules,
+            _transposed(self.state["to_cells"]).map(Tensor.contiguous),
+        )
+        # Widest first, for one GEMM over all widths at the end.
+        self.d_cells: list[Jet] = []
+        self.d_values: list[Jet] = []
+        self.ranks: list[Jet] = []
+        return 2
+
+    def unproject(self, d_cells: Jet) -> Jet:
+        d_cells = d_cells.map(lambda each: each.flatten(-2))
+        if self.count_rules:
+            self.d_cells.append(d_cells)
+        return self.matmul(d_cells, self.from_cells)
+
+    def uncombine(self, table: Jet, shares: Tensor, width: int, d_values: Jet, d_table: Jet) -> None:
+        if "to_symbols" in self.state:
+            if self.count_rules:
+                self.d_values.append(d_values)
+                self.ranks.append(self._joined(table, shares, width))
+            d_values = self.matmul(d_values, self.state["parent"])
+        calls = [
+            (table[i], d_table[i + j], d_values.parts()[j].flatten(0, 1)) for i, j in orders(table, d_values)
+        ]
+        self.each(self.unjoin, shares, width, calls)
+
+    def counts(self, d_word_cells: Jet, d_root: Jet) -> Jets:
+        state, d_word_cells = self.state, d_word_cells.map(lambda each: each.flatten(-2))
+        folded, d_by_rank = "unfolded" in state, d_root.at(None)
+        if folded:
+            d_root = self.matmul(d_by_rank, _transposed(state["parent"])).at(0)
+        d_words = self.matmul(d_word_cells, _transposed(state["word_rules"]))
+        counts = {
+            "words": times(d_words, state["words"]),
+            "root": times(d_root, state["unfolded root" if folded else "root"]),
+        }
+        if not self.count_rules:
+            return counts
+        d_phrases = self.outer(state["values"], joined(self.d_cells[::-1]), state["to_cells"])
+        if folded:
+            d_parent = self._between(state["unfolded"], _transposed(d_phrases))
+            d_parent = d_parent.plus(self.outer(state["unfolded root"].at(None), d_by_rank, state["parent"]))
+            counts["parent"], d_phrases = (
+                times(d_parent, state["parent"]),
+                self._between(state["parent"], d_phrases),
+            )
+        elif "parent" in state:
+            counts["parent"] = times(
+                self.outer(joined(self.d_values), joined(self.ranks), state["parent"]), state["parent"]
+            )
+        d_children = joined([d_phrases, self.outer(state["words"], d_word_cells, state["word_rules"])], 1)
+        for side, name in enumerate(("left", "right")):
+            d_side = d_children.map(lambda each: each.chunk(2, -1)[side])  # noqa: B023
+            counts[name] = times(d_side if "parent" in state else _transposed(d_side), state[name])
+        return counts
+
+
+def inside_pass(
+    weights: Weights, lengths: Tensor, backend: Backend, size: int, kind: type[FactoredStep] = FactoredStep
+) -> WidthPass:
     """Without a "parent" weight, each parent is its own rank, and "left" and "right" are [N, S]."""
     names: list[str] = [name for name in ("parent", "left", "right") if name in weights]
     factors, peaks = zip(*(scaled(with_batch(weights[name], 2), 2) for name in names), strict=True)
     grammars = max(map(len, factors))
     rules = {name: factor.expand(grammars, -1, -1) for name, factor in zip(names, factors, strict=True)}
-    kind: type[WidthStep] = _SimpleStep
-    if "parent" in rules:
-        by_symbol = "label_scores" in weights or 3 * size < 2 * rules["parent"].shape[-1]  # or it is cheaper
-        kind = _SymbolStep if by_symbol else _RankStep
     terms = rules["left"][0].numel()
     return WidthPass(kind, rules, weights, lengths, backend, size, sum(peaks[1:], peaks[0]), terms)
-
-
-class _SimpleStep(WidthStep):
-    """Ranks are parents, so a span's values are both at once."""
-
-    def __init__(self, backend: Backend, tensors: Weights) -> None:
-        super().__init__(backend, tensors)
-        self.root, self.size, self.ranked = tensors["root"], tensors["root"].shape[-1], "parent" in tensors
-        sides = [tensors[side] if self.ranked else tensors[side].mT for side in ("left", "right")]
-        self.children = torch.cat(sides, -1)  # [G, S, 2R]
-        self.cell_shape, self.projection = (2, sides[0].shape[-1]), self.children[:, : self.size]
-
-    def word_cells(self) -> Tensor:
-        return self.matmul(self.words, self.children[:, self.size :])
-
-    def join(self, table: Tensor, shares: Tensor, width: int) -> Tensor:
-        return self.splits.join_ranks(table, shares, width)
-
-    def project(self, values: Tensor) -> Tensor:
-        return self.matmul(values, self.projection)
-
-    def start_outside(self, count_rules: bool) -> None:
-        self.count_rules, self.transposed = count_rules, self.projection.mT.contiguous()
-        self.projected: list[tuple[Tensor, Tensor]] = []
-
-    def unproject(self, values: Tensor, d_cells: Tensor) -> Tensor:
-        if self.count_rules:
-            self.projected.append((values, d_cells))
-        return self.matmul(d_cells, self.transposed)
-
-    def unjoin(self, table: Tensor, shares: Tensor, width: int, d_values: Tensor, d_table: Tensor) -> None:
-        self.splits.unjoin_ranks(table, shares, width, d_values, d_table)
-
-    def counts(self, d_word_cells: Tensor, d_root: Tensor) -> Weights:
-        d_words = self.matmul(d_word_cells, self.children[:, self.size :].mT)
-        counts = {"words": d_words.mul_(self.words), "root": self.tensors["root"] * self._by_symbol(d_root)}
-        if self.count_rules:
-            d_nonterminals = self._unfold(self._summed_outer(self.projected), d_root, counts)
-            d_preterminals = self.outer(self.words, d_word_cells, len(self.children))
-            sides = torch.cat([d_nonterminals, d_preterminals], 1).mul_(self.children).chunk(2, -1)
-            counts["left"], counts["right"] = (side if self.ranked else side.mT for side in sides)
-        return counts
-
-    def _summed_outer(self, pairs: list[tuple[Tensor, Tensor]]) -> Tensor:
-        """One GEMM for all widths."""
-        a, b = (torch.cat(parts, 1) for parts in zip(*pairs, strict=True))
-        return self.outer(a, b, len(self.children))
-
-    def _by_symbol(self, d_root: Tensor) -> Tensor:
-        return d_root
-
-    def _unfold(self, d_projection: Tensor, d_root: Tensor, counts: Weights) -> Tensor:
-        """The adjoint of the nonterminals' rows of `children`. Any parent counts are added to `counts`."""
-        return d_projection
-
-
-class _RankStep(_SimpleStep):
-    """Values are by rank, and symbols are folded into the projection (Yang and others 2022)."""
-
-    def __init__(self, backend: Backend, tensors: Weights) -> None:
-        super().__init__(backend, tensors)
-        self.parent, known = tensors["parent"], tensors.get("projection")
-        self.root = self.matmul(self.root[:, None], self.parent)[:, 0]
-        self.projection = self.matmul(self.parent.mT, self.projection) if known is None else known
-        self.kept = {"projection": self.projection}
-
-    def _by_symbol(self, d_root: Tensor) -> Tensor:
-        return self.matmul(d_root[:, None], self.parent.mT)[:, 0]
-
-    def _unfold(self, d_projection: Tensor, d_root: Tensor, counts: Weights) -> Tensor:
-        d_parent = self.matmul(self.children[:, : self.size], d_projection.mT)
-        d_parent += self.outer(self.tensors["root"][:, None], d_root[:, None], len(self.parent))
-        counts["parent"] = d_parent.mul_(self.parent)
-        return self.matmul(self.parent, d_projection)
-
-
-class _SymbolStep(_SimpleStep):
-    """Values are by symbol, as labelled scores and marginals need."""
-
-    def __init__(self, backend: Backend, tensors: Weights) -> None:
-        super().__init__(backend, tensors)
-        self.parent, self.to_symbols = tensors["parent"], tensors["parent"].mT.contiguous()
-        self.joined: list[tuple[Tensor, Tensor]] = []
-
-    def join(self, table: Tensor, shares: Tensor, width: int) -> Tensor:
-        return self.matmul(super().join(table, shares, width), self.to_symbols)
-
-    def unjoin(self, table: Tensor, shares: Tensor, width: int, d_values: Tensor, d_table: Tensor) -> None:
-        if self.count_rules:
-            self.joined.append((d_values, super().join(table, shares, width)))
-        super().unjoin(table, shares, width, self.matmul(d_values, self.parent), d_table)
-
-    def _unfold(self, d_projection: Tensor, d_root: Tensor, counts: Weights) -> Tensor:
-        counts["parent"] = self._summed_outer(self.joined).mul_(self.parent)
-        return d_projection
