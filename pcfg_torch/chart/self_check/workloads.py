@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import torch
 
 from pcfg_torch.chart import ChainChart, Chart, DependencyChart, SpanChart
+from pcfg_torch.chart.lexicalized import BilexicalChart, LexicalizedChart
 from pcfg_torch.rules import DenseRules, LowRankRules, SimpleRules, SparseRules
 
 
@@ -66,9 +67,20 @@ def dependency(size: Size) -> Workload:
     return Workload([(size.batch, size.length, size.length), (size.batch, size.length)], DependencyChart)
 
 
+def lexicalized(size: Size) -> Workload:
+    words, n = (size.batch, size.length), -(-size.symbols // 4)  # fewer symbols, since the time is O(n⁴)
+    return Workload([(*words, 2, n, 3 * n, 3 * n), (n,), (*words, 3 * n)], LexicalizedChart)
+
+
+def bilexical(size: Size) -> Workload:
+    words, n, rank = (size.batch, size.length), -(-size.symbols // 4), size.symbols
+    shapes = [(*words, n, rank), (3 * n, rank), (2, 3 * n, rank), (*words, rank), (*words, n)]
+    return Workload(shapes, BilexicalChart)
+
+
 def chain(size: Size) -> Workload:
     tags = 2 * size.symbols
     return Workload([(tags, tags), (size.batch, size.length, tags)], ChainChart)
 
 
-KINDS = (dense, low_rank, simple, sparse, spans, dependency, chain)
+KINDS = (dense, low_rank, simple, sparse, spans, dependency, lexicalized, bilexical, chain)
