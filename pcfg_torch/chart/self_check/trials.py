@@ -88,7 +88,8 @@ def try_one(kind: Kind, backend: str, device: torch.device, size: Size) -> Resul
     workload = kind(size)
     # A first run on other weights compiles and captures, and shows up a graph that ignores its inputs.
     _run(workload, _weights(workload, 0, device, torch.float32), size, backend)
-    weights, times = _weights(workload, 1, device, torch.float32), []
+    weights = _weights(workload, 1, device, torch.float32)
+    times: list[float] = []
     with dispatch.recording() as paths:
         while not times or (len(times) < _TIMED_RUNS and sum(times) < _TIMED_SECONDS):
             started = time.perf_counter()
