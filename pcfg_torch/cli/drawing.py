@@ -14,6 +14,7 @@ from pcfg_torch.corpus.tree import MAX_DEPTH
 from pcfg_torch.errors import InputError
 
 if TYPE_CHECKING:
+    from pcfg_torch.base_model import Model
     from pcfg_torch.corpus import Sentence
     from pcfg_torch.drawing import Picture
     from pcfg_torch.inference import Tables
@@ -34,8 +35,8 @@ def draw(
         str | None, Option("--model", metavar="MODEL", help="Draw this model's analyses of the sentences.")
     ] = None,
     kind: Annotated[
-        Literal["tree", "arcs", "marginals"] | None,
-        Option(help="By default a sentence's tree, or else its arcs. Marginals need --model."),
+        Literal["tree", "arcs", "marginals", "surprisal"] | None,
+        Option(help="By default a sentence's tree, or else its arcs. The others need --model."),
     ] = None,
     numbers: Numbers = None,
     svg: Svg = False,
@@ -51,11 +52,11 @@ def draw(
     device: options.Device = "cpu",
     model_class: options.ModelClass = None,
 ) -> None:
-    """Draw trees, dependency arcs, or a heat map of span marginals."""
+    """Draw trees, dependency arcs, a heat map of span marginals, or surprisal."""
     from pcfg_torch import drawing
 
-    if kind == "marginals" and model_path is None:
-        raise InputError("span marginals come from a model; give --model MODEL")
+    if kind in ("marginals", "surprisal") and model_path is None:
+        raise InputError(f"--kind {kind} draws what a model makes of a sentence; give --model MODEL")
     _check_form(svg, latex, output)
     model = None if model_path is None else options.load_model(model_path, device, encoding, model_class)
     tokenizer = options.tokenizer(tokenize, characters, model)
@@ -68,6 +69,8 @@ def draw(
         if kind == "marginals":
             found = (span_marginals(model, sentence) for sentence in chosen)
             pictures = (drawing.draw_marginals(marginals, words) for words, marginals in found)
+        elif kind == "surprisal":
+            pictures = (_surprisal(model, sentence) for sentence in chosen)
         else:
             pictures = (_picture(sentence, kind) for sentence in parse(model, chosen, decoder=decoder))
     _show(pictures, svg, latex, output)
@@ -160,6 +163,15 @@ def _choose(sentences: Iterable[Sentence], numbers: list[int] | None) -> Iterato
             return
     if not number or last:
         raise InputError(f"there is no sentence {last or 1}: the input has {number}")
+
+
+def _surprisal(model: Model, sentence: Sentence) -> Picture:
+    from pcfg_torch.drawing import draw_surprisal
+    from pcfg_torch.inference.language import surprisal
+
+    if not (rows := list(surprisal(model, [sentence]))):
+        raise sentence.error("this sentence has no surprisal to draw")
+    return draw_surprisal([row.word for row in rows], [row.surprisal for row in rows])
 
 
 def _picture(sentence: Sentence, kind: str | None) -> Picture:

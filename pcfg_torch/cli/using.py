@@ -78,6 +78,7 @@ def parse(
 def _print_ranked(ranked: Iterable[Sequence[Parse]], to: str, head_rules: str | None) -> None:
     """The figures go in columns before a one-line analysis, in JSON's keys, or in CoNLL-U's comments."""
     from pcfg_torch.corpus import format_sentence
+    from pcfg_torch.corpus.formats.json_trees import format_json
     from pcfg_torch.drawing.tables import format_probability
 
     if to in ("brackets", "tagged"):
@@ -90,8 +91,6 @@ def _print_ranked(ranked: Iterable[Sequence[Parse]], to: str, head_rules: str | 
             figures = {"sentence": number, "rank": rank, "probability": format_probability(log)}
             figures |= {"log_probability": log, "posterior": f"{posterior:.6g}"}
             if to == "json":
-                from pcfg_torch.corpus.formats.json_trees import format_json
-
                 exact = {"probability": math.exp(log) if log < 700 else math.inf, "posterior": posterior}
                 print(format_json(sentence, **figures | exact), end="")
             elif to == "conllu":
@@ -136,6 +135,10 @@ def sample(
     count: Annotated[int, Option("--count", "-n", min=0, metavar="N", help="How many sentences.")] = 10,
     to: options.OutputFormat = "brackets",
     max_length: Annotated[int, Option(min=1, metavar="N", help="Draw again when one grows longer.")] = 100,
+    length: Annotated[
+        int | None, Option(min=1, metavar="N", help="Exactly this many words; no draw is dropped.")
+    ] = None,
+    prefix: Annotated[str | None, Option(metavar="WORDS", help="Continue these words.")] = None,
     seed: Annotated[
         int | None, Option(min=0, max=options.MAX_SEED, metavar="N", help="Make the sample repeatable.")
     ] = None,
@@ -147,10 +150,17 @@ def sample(
     import torch
 
     from pcfg_torch import corpus
+    from pcfg_torch.inference import as_sentence
 
     model = options.load_model(model_path, device, encoding, model_class)
     torch.manual_seed(torch.seed() if seed is None else seed)
-    corpus.write(map(corpus.Sentence.from_tree, model.sample(count, max_length)), "-", to)
+    if length is None and prefix is None:
+        trees = model.sample(count, max_length)
+    else:
+        words = corpus.clean(as_sentence(prefix or ""), model.cleaning).words
+        drawn = model.language_model().sample(count, max_length, length=length, prefix=words, trees=True)
+        trees = drawn.trees or []
+    corpus.write(map(corpus.Sentence.from_tree, trees), "-", to)
 
 
 def export(
@@ -158,12 +168,21 @@ def export(
     top: Annotated[
         int | None, Option(min=1, metavar="N", help="Only the heaviest rules of each symbol.")
     ] = None,
+    normalize: Annotated[
+        bool, Option("--normalize", help="Give each rule its share of its parent's weight.")
+    ] = False,
+    tight: Annotated[
+        bool, Option("--tight", help="The tight PCFG with the same distribution over trees.")
+    ] = False,
     encoding: options.Encoding = "utf-8",
     device: options.Device = "cpu",
     model_class: options.ModelClass = None,
 ) -> None:
     """Print a model as a grammar file, which is a MODEL in its turn."""
-    from pcfg_torch.grammars.formats.text import format_grammar
+    from pcfg_torch.grammars import format_grammar, tighten
 
     model = options.load_model(model_path, device, encoding, model_class)
-    print(format_grammar(model.export(top)), end="")
+    grammar = model.export(None if normalize or tight else top)
+    grammar = grammar.normalized() if normalize else grammar
+    grammar = tighten(grammar) if tight else grammar
+    print(format_grammar(grammar.heaviest(top) if top else grammar), end="")

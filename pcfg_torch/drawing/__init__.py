@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 from pcfg_torch.drawing.arcs import ArcPicture
 from pcfg_torch.drawing.marginals import MarginalPicture
 from pcfg_torch.drawing.picture import Picture, Sentence, Stack, Tree
+from pcfg_torch.drawing.surprisal import draw_surprisal
 from pcfg_torch.drawing.tables import Tables, table_pictures
 from pcfg_torch.drawing.trees import TreePicture
 
@@ -15,7 +16,7 @@ if TYPE_CHECKING:
     from jaxtyping import Float
     from torch import Tensor
 
-__all__ = ["Picture", "draw_arcs", "draw_marginals", "draw_tables", "draw_tree", "stack"]
+__all__ = ["Picture", "draw_arcs", "draw_marginals", "draw_surprisal", "draw_tables", "draw_tree", "stack"]
 
 
 def draw_tree(tree: Tree) -> Picture:

@@ -50,7 +50,7 @@ class Picture(ABC):
 
     def latex(self) -> str:
         """An environment to paste into a document, after a comment that names its package."""
-        raise InputError(f"a {type(self).__name__} has no LaTeX form")
+        raise InputError("this kind of picture has no LaTeX form; write it as SVG or PNG")
 
     def png(self) -> bytes:
         return self.canvas().png()

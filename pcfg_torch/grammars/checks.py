@@ -40,15 +40,12 @@ def doubts(
         yield from _summary(kind, findings)
 
 
-def doubtful_words(
-    rules: Iterable[tuple[str, tuple[str | Word, ...], object, int | None]],
-) -> Iterator[Finding]:
-    """Words, known only by having no rules, that are written like symbols or marks and stand beside others."""
+def doubtful_words(words: Iterable[Finding]) -> Iterator[Finding]:
+    """Of the words that are known only by having no rules, those that are written like symbols or marks."""
     lines: dict[str, int | None] = {}
-    for _, children, _, line in rules:
-        for child in children if len(children) > 1 else ():
-            if isinstance(child, Word) and _UNLIKE_A_WORD.fullmatch(child.text):
-                lines.setdefault(child.text, line)
+    for line, word in words:
+        if _UNLIKE_A_WORD.fullmatch(word):
+            lines.setdefault(word, line)
     findings = [(line, text) for text, line in lines.items()]
     return _summary("read as words, since they have no rules (is a rule or a lexicon missing?)", findings)
 

@@ -8,6 +8,7 @@ import pytest
 from PIL import Image
 
 from pcfg_torch.corpus import Tree
+from pcfg_torch.grammars import parse_grammar
 
 GRAMMAR = Path(__file__).parents[1] / "grammars/cases/two-parses.pcfg"
 SENTENCE = "otters see herons near reeds\n"
@@ -32,7 +33,6 @@ def test_nbest_lists_every_parse_with_its_probability(pcfg):
 
 
 def test_parses_as_json_read_back(pcfg):
-    pytest.importorskip("pcfg_torch.corpus.formats.json_trees")
     result = pcfg("parse", GRAMMAR, "--nbest", 2, "--to", "json", stdin=SENTENCE)
     found = [json.loads(line) for line in result.lines]
     assert [each["probability"] for each in found] == pytest.approx([0.00384, 0.00192])
@@ -79,6 +79,25 @@ def test_draw_writes_latex_and_png(pcfg, monkeypatch):
     assert {(255, 255, 255), (0x1F, 0x23, 0x28), (0x0B, 0x5C, 0xAD)} <= colours  # paper, words and labels
     monkeypatch.setitem(sys.modules, "resvg_py", None)
     assert "pcfg_torch[plot]" in pcfg("draw", "-o", "other.png", stdin=HIGH, status=1).err
+
+
+def test_samples_of_a_length_or_after_a_prefix(pcfg):
+    lines = pcfg("sample", GRAMMAR, "--length", 5, "--prefix", "reeds see", "--to", "text").lines
+    assert len(lines) == 10 and all(
+        len(line.split()) == 5 and line.startswith("reeds see ") for line in lines
+    )
+
+
+def test_export_normalizes_and_tightens(pcfg):
+    Path("g.pcfg").write_text("S -> S S [3] | 'a' [1]")
+    assert pcfg("export", "g.pcfg", "--normalize", "--top", 1).lines[1:] == ["S -> S S [0.75]"]
+    tight = parse_grammar(pcfg("export", "g.pcfg", "--normalize", "--tight").out)
+    assert [rule.weight for rule in tight.rules] == pytest.approx([0.25, 0.75])
+
+
+def test_surprisal_is_drawn(pcfg):
+    lines = pcfg("draw", "--model", GRAMMAR, "--kind", "surprisal", stdin=SENTENCE).lines
+    assert lines[1].split()[::2] == ["otters", "1.00"]
 
 
 def test_a_huge_tree_is_refused(pcfg):

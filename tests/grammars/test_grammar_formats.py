@@ -71,6 +71,9 @@ SPELLINGS = [
     ("E → E + T | T\nT → ( E ) | id", "E -> E '+' T | T\nT -> '(' E ')' | 'id'"),
     ("E → E + T | T\nT → (E) | id", "E -> E '+' T | T\nT -> '(' E ')' | 'id'"),
     ("S → aSb | (S) | ε", "S -> 'a' S 'b' | '(' S ')' |"),
+    ("E → E '+' T | id", "E -> E '+' T | 'id'"),
+    ("1 S A\xa0A\n1 A a", "S -> A A [1]\nA -> 'a' [1]"),
+    ("T\nA -> a # 1\nT -> A A # 1.0", "%start T\nA -> 'a' [1]\nT -> A A [1]"),
     ("S → a S | λ", "S -> 'a' S |"),
     ("S → S 0 | S 1 | 1", "S -> S '0' | S '1' | '1'"),
     ("S → a S 0.25 | b 0.75", "S -> 'a' S [0.25] | 'b' [0.75]"),
@@ -164,6 +167,10 @@ def test_a_lexicon_is_found_beside_its_rules(tmp_path):
         read_grammar(rules)
     lexicon.write_bytes(gzip.compress((CASES / "berkeley.lexicon").read_bytes()))
     assert read_grammar(rules) == read_grammar(CASES / "berkeley.grammar")
+    shutil.copy(CASES / "bitpar.gram", tmp_path / "y.GRAM")
+    (tmp_path / "y.LEX").write_text("\n")
+    with pytest.raises(InputError, match=r"y\.LEX: the lexicon is empty"):
+        read_grammar(tmp_path / "y.GRAM")
     shutil.copy(CASES / "bitpar.gram", rules)
     with pytest.raises(InputError, match=r"x\.lexicon\.gz, line 1: expected a word, then"):
         read_grammar(rules)

@@ -4,7 +4,7 @@ import re
 from collections import Counter
 
 from pcfg_torch.grammars.formats.items import NUMERIC, read_weight
-from pcfg_torch.grammars.formats.source import Source, Written, split
+from pcfg_torch.grammars.formats.source import Source, Written
 from pcfg_torch.grammars.grammar import Grammar, Word
 
 _COUNT = re.compile(rf"({NUMERIC})\s+(NONTERMINAL\s+\S+|UNARYRULE\s+\S+\s+\S.*|BINARYRULE(?:\s+\S+){{3}})")
@@ -20,12 +20,12 @@ def read(source: Source) -> Grammar:
     for line, found in source.matches(
         _COUNT, "a count, then NONTERMINAL A, UNARYRULE A word or BINARYRULE A B C"
     ):
-        count, (kind, parent, *children) = read_weight(found[1], line), split(found[2])
+        count, (kind, parent, *children) = read_weight(found[1], line), found[2].split()
         if kind == "NONTERMINAL":
             continue
         as_root[parent] += round(count)
         if kind == "UNARYRULE":
-            written.append(Written(parent, (Word(" ".join(children)),), count, line))
+            written.append(Written(parent, (Word(found[2].split(maxsplit=2)[2]),), count, line))
         else:
             written.append(Written(parent, tuple(children), count, line))
             for child in children:

@@ -27,7 +27,7 @@ _WITH_QUOTES = re.compile(
 _WITHOUT_QUOTES = re.compile(
     rf"\s*(?: {_COMMON} | (?P<name><\w[^<>|]*> | (?:(?!<\w[^<>|]*>)[^\s|∣()\[\]{{}}])+) )", re.VERBOSE
 )
-_CHUNK = re.compile(r"\s*([^\s#]\S*)")
+_CHUNK = re.compile(r"\s*([^\s#]\S{0,200})(?!\S)")
 _ARROW = re.compile(ARROW)
 
 

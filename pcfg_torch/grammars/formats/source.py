@@ -18,6 +18,7 @@ _DIRECTIVE = re.compile(rf"\s*%\s*(start|format)\s+({ESCAPED}|\S+)\s*(?:#.*)?\s*
 _COMMENT = re.compile(r"(?:#|//)(?!\s+-+>)")  # `# -> #` is a treebank's rule.
 _QUOTED = re.compile(r"""(?<![^\s|>=→({\[])(?:'[^'|]+'|"[^"]+"|'\|'|‘[^’]+’|“[^”]+”)(?!\w)""")
 _ALTERNATIVES = re.compile(r"\S\s+\|\s+\S.*\s|\s\|\s.*[^\d\s.]|\s[({]\w|\{.*\|")
+_ITEM = re.compile(r"\S+(?:(?<=\d)[\xa0\u202f]\d\S*)*")
 _ROOTS = ("ROOT", "START", "TOP", "VROOT")
 _SAMPLE = 50
 
@@ -86,7 +87,7 @@ class Source:
         if self.path is None:
             return None
         name = re.sub(r"\.(gz|bz2|xz)$", "", self.path.name)
-        names = [Path(name).stem + suffix for suffix in LEXICON_SUFFIXES]
+        names = [Path(name).stem + case(suffix) for suffix in LEXICON_SUFFIXES for case in (str, str.upper)]
         names.append(re.sub("grammar|rules", "lexicon", name))
         paths = (
             self.path.with_name(n + zip) for n in names if n != name for zip in ("", ".gz", ".bz2", ".xz")
@@ -101,7 +102,10 @@ class Source:
         """Each entry of the lexicon that goes with these rules. It has no comments, since # is a word."""
         if self.lexicon_path is None:
             raise InputError("these rules need their lexicon beside them, with the suffix .lex or .lexicon")
-        for number, line in enumerate(read_lines(self.lexicon_path, self.encoding), 1):
+        lines = list(read_lines(self.lexicon_path, self.encoding))
+        if not any(map(str.strip, lines)):
+            raise InputError("the lexicon is empty", self.lexicon_path)
+        for number, line in enumerate(lines, 1):
             if found := pattern.fullmatch(text := line.strip(" \t\n")):
                 yield found
             elif text:
@@ -110,20 +114,22 @@ class Source:
     def doubt(self, line: int | None, message: str) -> None:
         self.doubts.append((line, message))
 
-    def find_words(self, written: Sequence[Written]) -> list[Written]:
+    def find_words(self, written: Sequence[Written], symbols: Iterable[str] = ()) -> list[Written]:
         """Where no quotes mark the words, they are what has no rules, and the child in a tag's `, -> ,`."""
-        parents = {rule.parent for rule in written}
+        parents = {rule.parent for rule in written}.union(symbols)
         selfish = {rule.parent for rule in written if rule.children == (rule.parent,)}
         others = parents - selfish
         selfish -= {rule.parent for rule in written if len(rule.children) != 1 or rule.children[0] in others}
-        found = []
+        found, guessed = [], []
         for parent, children, weight, line in written:
             if len(children) == 1 and children[0] in EMPTY and children[0] not in parents:
                 children = ()
-            symbols = () if parent in selfish else parents
-            items = (c if isinstance(c, Word) or c in symbols else Word(c) for c in children)
+            kept = () if parent in selfish else parents
+            items = (c if isinstance(c, Word) or c in kept else Word(c) for c in children)
             found.append(Written(parent, tuple(items), weight, line))
-        self.doubts += checks.doubtful_words(found)
+            if len(children) > 1:  # A name alone is an ordinary word.
+                guessed += [(line, c) for c in children if isinstance(c, str) and c not in kept]
+        self.doubts += checks.doubtful_words(guessed)
         return found
 
     def grammar(
@@ -156,5 +162,5 @@ def customary_start(written: Sequence[Written]) -> str | None:
 
 
 def split(text: str) -> tuple[str, ...]:
-    """The items between spaces and tabs. A no-break space may be inside a word."""
-    return tuple(filter(None, (item.strip() for item in text.replace("\t", " ").split(" "))))
+    """The items between spaces. A no-break space between digits is part of its number."""
+    return tuple(_ITEM.findall(text))

@@ -8,6 +8,7 @@ from copy import copy
 from pathlib import Path
 from types import ModuleType
 
+from pcfg_torch.corpus.escapes import printable
 from pcfg_torch.corpus.sources import display_name, read_lines
 from pcfg_torch.errors import InputError
 from pcfg_torch.grammars.checks import GrammarWarning
@@ -78,9 +79,9 @@ def _read(
             raise InputError(f"there is no format {name!r}; there are {', '.join(FORMATS)}", line=line)
         grammar = FORMATS[name].read(source) if name else _read_any(source)
     except InputError as error:
-        raise InputError(error.reason, error.file or file, error.line) from None
+        raise InputError(printable(error.reason), error.file or file, error.line) from None
     for line, doubt in source.doubts:
-        warnings.warn(str(InputError(doubt, file, line)), GrammarWarning, stacklevel=3)
+        warnings.warn(str(InputError(printable(doubt), file, line)), GrammarWarning, stacklevel=3)
     return grammar
 
 

@@ -86,8 +86,11 @@ def read(source: Source) -> Grammar:
     for name, choices in expander.repeats.items():
         if name not in parents:
             written += [Written(name, each, 1 / len(choices) if weighted else None, None) for each in choices]
-    if not quotes or all(parent.startswith("<") for parent in parents):
+    if not quotes:
         written = source.find_words(written)
+    elif not any(parent[:1].islower() for parent in parents):  # As in E -> E '+' T | id
+        names = (child for rule in written for child in rule.children if isinstance(child, str))
+        written = source.find_words(written, [name for name in names if not name[:1].islower()])
     relative = any(statement.weight for statement in statements)
     return source.grammar(written, customary_start(written) if relative else None, relative)
 

@@ -1,4 +1,7 @@
-"""One rule a line with its weight at the end, as programs dump them: `NP -> DT NN 0.3`, or `... ; 0.3`."""
+"""One rule a line with its weight at the end, as programs dump them: `NP -> DT NN 0.3`, or `... ; 0.3`.
+
+A line with a symbol alone, or `TOP ; 1.0`, names the start.
+"""
 
 import re
 
@@ -7,13 +10,13 @@ from pcfg_torch.grammars.formats.source import Source, Written, customary_start,
 from pcfg_torch.grammars.grammar import Grammar
 
 _RULE = re.compile(rf"(\S+)\s+{ARROW}\s(.*\S)\s+({NUMERIC})")
-_RULE_OR_START = re.compile(rf"{_RULE.pattern}|(\S+)\s*;\s*1(?:\.0*)?")
+_RULE_OR_START = re.compile(rf"{_RULE.pattern}|([^\s;]+)(?:\s*;\s*1(?:\.0*)?)?")
 _SEPARATORS = {";", ":", ",", "#", "%%"}
 
 
 def recognizes(source: Source) -> bool:
-    found = [_RULE_OR_START.fullmatch(text) for _, text in source.content]
-    return all(found) and any(rule and "." in (rule[3] or "") for rule in found) and source.is_plain
+    found = (_RULE.fullmatch(text) for _, text in source.content)
+    return source.mostly(_RULE) and any(rule and "." in rule[3] for rule in found) and source.is_plain
 
 
 def read(source: Source) -> Grammar:
