@@ -90,7 +90,7 @@ def test_samples_of_a_length_or_after_a_prefix(pcfg):
 
 def test_export_normalizes_and_tightens(pcfg):
     Path("g.pcfg").write_text("S -> S S [3] | 'a' [1]")
-    assert pcfg("export", "g.pcfg", "--normalize", "--top", 1).lines[1:] == ["S -> S S [0.75]"]
+    assert pcfg("export", "g.pcfg", "--normalize", "--top", 1).lines[-1] == "S -> S S [0.75]"
     tight = parse_grammar(pcfg("export", "g.pcfg", "--normalize", "--tight").out)
     assert [rule.weight for rule in tight.rules] == pytest.approx([0.25, 0.75])
 

@@ -92,7 +92,7 @@ def _read_any(source: Source) -> Grammar:
         if source.is_lexicon:
             raise InputError("this is named as a lexicon; give the file of rules that is beside it")
         return next(each for each in list(FORMATS.values())[1:] if each.recognizes(source)).read(source)
-    if notation := textbook.notation_in(plain):
+    if (notation := textbook.notation_in(plain)) and source.quoted_lines:
         other = copy(source)
         other.doubts = []
         with suppress(InputError):
