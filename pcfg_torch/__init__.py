@@ -24,6 +24,9 @@ if TYPE_CHECKING:
     )
     from pcfg_torch.corpus import Sentence, Tree, Vocabulary
     from pcfg_torch.errors import InputError
+    from pcfg_torch.grammars.language_model import LanguageModel
+    from pcfg_torch.inference import inside_outside, nbest
+    from pcfg_torch.inference.language import inspect, next_words, surprisal
     from pcfg_torch.kernels.dispatch import use_backend
     from pcfg_torch.models.pcfg.model import PCFG
     from pcfg_torch.rules import DenseRules, LowRankRules, SimpleRules, SparseRules
@@ -44,6 +47,7 @@ __all__ = [
     "HeadedRules",
     "HeadedTree",
     "InputError",
+    "LanguageModel",
     "LowRankRules",
     "Sentence",
     "SimpleRules",
@@ -57,13 +61,18 @@ __all__ = [
     "drawing",
     "evaluation",
     "grammars",
+    "inside_outside",
+    "inspect",
     "load",
     "models",
+    "nbest",
+    "next_words",
     "optim",
     "parse",
     "save",
     "score",
     "semirings",
+    "surprisal",
     "train",
     "training",
     "use_backend",
@@ -83,6 +92,9 @@ _HOMES = {
     ),
     "corpus": ("Sentence", "Tree", "Vocabulary"),
     "errors": ("InputError",),
+    "grammars.language_model": ("LanguageModel",),
+    "inference": ("inside_outside", "nbest"),
+    "inference.language": ("inspect", "next_words", "surprisal"),
     "kernels.dispatch": ("use_backend",),
     "models.pcfg": ("PCFG",),
     "rules": ("DenseRules", "LowRankRules", "SimpleRules", "SparseRules"),

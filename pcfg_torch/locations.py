@@ -11,7 +11,10 @@ from pcfg_torch.spelling import suggestion
 
 def data_folder() -> Path:
     """`PCFG_DATA`, or else a folder in the user's cache."""
-    return Path(os.environ.get("PCFG_DATA") or user_cache_path("pcfg_torch")).expanduser()
+    try:
+        return Path(os.environ.get("PCFG_DATA") or user_cache_path("pcfg_torch")).expanduser()
+    except RuntimeError:
+        raise InputError("there is no home folder to keep corpora in; set PCFG_DATA") from None
 
 
 def shipped_configs() -> dict[str, Path]:

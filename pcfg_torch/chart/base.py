@@ -14,7 +14,6 @@ from jaxtyping import Bool, Float
 from torch import Tensor
 
 from pcfg_torch.chart import forest, inputs, operator, reference
-from pcfg_torch.chart.derivatives import Asker
 from pcfg_torch.chart.execution import Evaluation
 from pcfg_torch.chart.forest import Forest, Structure
 from pcfg_torch.chart.inputs import Shapes
@@ -112,7 +111,7 @@ class BaseChart(ABC, Generic[Structure]):
     @lazy
     def _log_partition64(self) -> Float[Tensor, " batch"]:
         """Unrounded, for differences that cancel."""
-        return self._value("log_partition", {})
+        return self._values()[0]
 
     @lazy
     @query
@@ -158,7 +157,7 @@ class BaseChart(ABC, Generic[Structure]):
     @lazy
     def entropy(self) -> Float[Tensor, " batch"]:
         """In nats; 0 for a sentence with no parse."""
-        entropy = self._additive("entropy")._value("bound", {})
+        _, entropy = self._additive("entropy")._values("bound")
         return self._rounded(_at_least_zero(entropy.masked_fill(entropy == -inf, 0)))
 
     def cross_entropy(self, other: Self) -> Float[Tensor, " batch"]:
@@ -172,9 +171,10 @@ class BaseChart(ABC, Generic[Structure]):
     def _divergence(self, other: Self, question: str, form: str) -> Tensor:
         own, theirs = self._additive(question), other._additive(question)
         own._require_comparable(theirs)
-        found = theirs._log_partition64 - own._value(form, theirs._compact())
+        total, expected = own._values(form, theirs._compact())
+        found = theirs._log_partition64 - expected
         found = _at_least_zero(found.masked_fill(theirs._log_partition64 == -inf, inf))
-        return self._rounded(found.masked_fill(own._log_partition64 == -inf, 0))
+        return self._rounded(found.masked_fill(total == -inf, 0))
 
     # Given structures
 
@@ -194,7 +194,7 @@ class BaseChart(ABC, Generic[Structure]):
         scores = self._in_float64().score(structures)
         # An inference tensor does not tell whether it has changed since log Z was kept.
         stale = any(weight.is_inference() for weight in self.weights.values())
-        total = self._value("log_partition", {}) if stale else self._log_partition64
+        total = self._values()[0] if stale else self._log_partition64
         return self._rounded(-_at_least_zero((total - scores).masked_fill(scores == -inf, inf)))
 
     # Finding structures
@@ -286,28 +286,29 @@ class BaseChart(ABC, Generic[Structure]):
     def _require_comparable(self, other: Self) -> None:
         inputs.require_comparable(self, other)
 
-    def _ask(self, question: Question, tensors: Sequence[Tensor]) -> Sequence[Tensor]:
-        if torch.compiler.is_compiling():
-            return operator.ask(self, question, tensors)
-        return Asker(self._with_weights({}), self.lengths)(question, tensors)[1]
-
-    def _value(self, form: Any, tangents: Weights) -> Tensor:
-        """[B] in float64; `Question` explains the forms."""
-        own = self._compact()
+    def _values(self, form: Any = None, tangents: Weights | None = None) -> tuple[Tensor, Tensor]:
+        """Log Z and, from the same inside pass, a form that `Question` explains; both [B] in float64."""
+        own, tangents = self._compact(), tangents or {}
         shapes = {
-            name: tuple(torch.broadcast_shapes(t.shape, own.get(name, t).shape))
-            for name, t in tangents.items()
+            name: torch.broadcast_shapes(t.shape, own.get(name, t).shape) for name, t in tangents.items()
         }
         weights = self._widened(
             {name: s for name, s in shapes.items() if name not in own or own[name].shape != s}
         )
+        ask, (total,) = operator.asker(self)(Question(tuple(weights)), list(weights.values()))
+        if form is None:
+            return total, total
         steps = [self._rounded(tangent).expand(shapes[name]) for name, tangent in tangents.items()]
-        return self._ask(Question(tuple(weights), tuple(tangents), (), form), [*weights.values(), *steps])[0]
+        return total, ask(Question(tuple(weights), tuple(tangents), (), form), [*weights.values(), *steps])[
+            1
+        ][0]
 
     def _expectations(self, shapes: Shapes) -> Weights:
         """The expected counts of the named weights, in these shapes."""
         weights, seed = self._widened(shapes), self._zeros(len(self.lengths)) + 1
-        found = self._ask(Question(tuple(weights), (), tuple(shapes)), [*weights.values(), seed])
+        _, found = operator.asker(self)(
+            Question(tuple(weights), (), tuple(shapes)), [*weights.values(), seed]
+        )
         return dict(zip(shapes, found, strict=True))
 
     def _walk(self, semiring: Semiring, visit: Callable[[Forest[Structure]], Any]) -> list[Any]:

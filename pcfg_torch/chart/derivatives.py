@@ -6,6 +6,7 @@ differentiates the reference.
 
 from collections.abc import Callable, Sequence
 from functools import partial
+from inspect import signature
 from math import inf
 from typing import Any
 
@@ -164,6 +165,9 @@ class _Answer(torch.autograd.Function):
     def vmap(info: Any, axes: Sequence[Any], *arguments: Any) -> tuple[tuple[Tensor, ...], tuple[Any, ...]]:
         found = _one_by_one(lambda *call: _Answer.apply(*call)[1:], info.batch_size, axes, *arguments)
         return (torch.empty(1, device="cpu"), *found), (None, *[0] * len(found))
+
+
+_Answer.forward.__signature__ = signature(_Answer.forward)  # type: ignore[attr-defined]  # or each call works it out
 
 
 class _Plain(torch.autograd.Function):

@@ -120,18 +120,23 @@ class OperatorAsker(derivatives.Asker):
         return function
 
 
-def ask(chart: Any, question: Question, tensors: Sequence[Tensor]) -> Sequence[Tensor]:
-    """While tracing. A chart that cannot be described runs eagerly, between the compiled parts."""
+def asker(chart: Any) -> derivatives.Asker:
+    """The operator while tracing. A chart that cannot be described runs eagerly, between the compiled parts."""
+    if not torch.compiler.is_compiling():
+        return derivatives.Asker(chart._with_weights({}), chart.lengths)
     sizes, constants = [], [chart.lengths]  # type: ignore[var-annotated]
     description = describe(chart, sizes, constants)
     if description is None:
-        return _ask_eagerly(chart, question, tensors)
-    return OperatorAsker(description, sizes, constants)(question, tensors)[1]
+        return _EagerAsker(chart._with_weights({}), chart.lengths)
+    return OperatorAsker(description, sizes, constants)
 
 
-@query
-def _ask_eagerly(chart: Any, question: Question, tensors: Sequence[Tensor]) -> Sequence[Tensor]:
-    return derivatives.Asker(chart._with_weights({}), chart.lengths)(question, tensors)[1]
+class _EagerAsker(derivatives.Asker):
+    @query
+    def __call__(
+        self, question: Question, tensors: Sequence[Tensor]
+    ) -> tuple["_EagerAsker", Sequence[Tensor]]:
+        return self, super().__call__(question, tensors)[1]
 
 
 def _remember(ctx: Any, inputs: tuple[Any, ...], output: Any) -> None:

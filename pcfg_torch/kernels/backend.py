@@ -1,7 +1,7 @@
 """The `backend` argument of a chart: which tuned path runs, and how exact its matrix products are."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from threading import Lock, get_ident
 from typing import NamedTuple
 
@@ -32,9 +32,6 @@ class Backend(NamedTuple):
                 f"+bfloat16; got {text!r}"
             )
         return cls(path, "graphs" in options, next((o for o in options if o in _PRODUCTS), "full"))
-
-    def uses_numba(self, like: Tensor) -> bool:
-        return self.path == "auto" and like.device.type == "cpu"
 
     def name_on(self, path: str, device: torch.device) -> str:
         """A path with those of the options that act on this device."""
@@ -106,5 +103,10 @@ def _cuda_products(precision: str) -> Iterator[None]:
 @contextmanager
 def full_precision() -> Iterator[None]:
     """Whatever the surrounding network uses: no autocast, and no TF32."""
-    with torch.autocast("cpu", enabled=False), torch.autocast("cuda", enabled=False), _cuda_products("ieee"):
+    with ExitStack() as stack:
+        for device in ("cpu", "cuda"):
+            if torch.is_autocast_enabled(device):
+                stack.enter_context(torch.autocast(device, enabled=False))
+        if _asked.get(get_ident(), [None])[-1] != "ieee":
+            stack.enter_context(_cuda_products("ieee"))
         yield

@@ -55,7 +55,7 @@ def test_partition_and_counts(name, seed, lengths, scale, zeros):
     case = make(name, seed, lengths, scale, zeros)
     expected = torch.stack([log_sum(listed(case, row)[1]) for row in range(len(lengths))])
     counts = gradients(expected.sum(), case.weights)
-    for backend in ("reference", "auto"):
+    for backend in ("reference", "auto", "tensor"):
         chart = case.chart(case.weights, backend=backend)
         assert_close(chart.log_partition, expected)
         assert_close(gradients(chart.log_partition.sum(), case.weights), counts)
@@ -102,7 +102,20 @@ def test_cross_entropy_and_kl(name, zeros):
     assert_close(own.kl(other), expected - own.entropy)
 
 
-@pytest.mark.parametrize("backend", ["reference", "auto"])
+@pytest.mark.parametrize("backend", ["auto", "tensor"])
+def test_second_order(name, backend):
+    case = make(name, lengths=(3, 2))
+    chart, expected = case.chart(case.weights, backend=backend), 0
+    costs = torch.arange(chart.labelled_marginals.numel()).view_as(chart.labelled_marginals).double().sin()
+    for row in range(2):
+        structures, scores = listed(case, row)
+        paid = scores.new_tensor([sum(costs[row][part] for part in case.parts(each)) for each in structures])
+        expected += (scores.softmax(0) * (paid - scores.log_softmax(0))).sum()
+    found = chart.entropy.sum() + (chart.labelled_marginals * costs).sum()
+    assert_close((found, gradients(found, case.weights)), (expected, gradients(expected, case.weights)))
+
+
+@pytest.mark.parametrize("backend", ["reference", "auto", "tensor"])
 def test_viterbi_and_topk(name, backend):
     case = make(name, seed=2)
     chart = case.chart(case.weights, backend=backend)
@@ -118,9 +131,10 @@ def test_viterbi_and_topk(name, backend):
     assert_close(chart.total(MAX), chart.max_score)
 
 
-def test_samples_fit_the_distribution(name):
+@pytest.mark.parametrize("backend", ["reference", "auto", "tensor"])
+def test_samples_fit_the_distribution(name, backend):
     case, draws = make(name, seed=3, lengths=(3, 2), zeros=0.03), 1500
-    chart = case.chart(case.weights)
+    chart = case.chart(case.weights, backend=backend)
     samples = chart.sample(draws, torch.Generator().manual_seed(0))[0]
     assert chart.sample(3, torch.Generator().manual_seed(0))[0] == samples[:3]
     structures, scores = listed(case, 0)

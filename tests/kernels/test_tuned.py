@@ -67,7 +67,7 @@ def second_order(chart, weights, backend, device="cpu", dtype=torch.float64):
     """A slope along every weight and one along the span scores alone, with their gradients."""
     inputs = [weight.to(device, dtype).requires_grad_() for weight in map(torch.clone, weights.values())]
     made = chart(dict(zip(weights, inputs, strict=True)), backend)
-    values = made._value(
+    _, values = made._values(
         "expected", {name: w.detach().nan_to_num(neginf=0).cos() for name, w in made.weights.items()}
     )
     marginals = made.span_marginals

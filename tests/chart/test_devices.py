@@ -1,0 +1,24 @@
+"""Every structure's queries give on another device what they give on the CPU."""
+
+import pytest
+import torch
+from torch.testing import assert_close
+
+from tests.chart.test_contract import CASES, gradients, make
+
+needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+
+
+@pytest.mark.parametrize("device", ["sim", pytest.param("cuda", marks=needs_gpu)])
+@pytest.mark.parametrize("name", CASES)
+def test_queries(name, device):
+    case = make(name)
+    here, there = (case.chart({k: w.to(each) for k, w in case.weights.items()}) for each in ("cpu", device))
+    for quantity in ("log_partition", "labelled_marginals", "entropy", "max_score", "inside"):
+        assert_close(getattr(there, quantity).cpu(), getattr(here, quantity))
+    assert_close(*(gradients(chart.entropy.sum(), case.weights) for chart in (here, there)))
+    assert_close(here.score(there.viterbi()), here.max_score)
+    assert_close(*(here.score([(top or [None])[-1] for top in chart.topk(3)]) for chart in (here, there)))
+    drawn = [(samples or [None])[0] for samples in there.sample(2, torch.Generator().manual_seed(0))]
+    assert torch.equal(here.log_prob(drawn).isfinite(), here.log_partition.isfinite())
+    assert [tree is None for tree in there.mbr()] == [tree is None for tree in drawn]
