@@ -18,7 +18,7 @@ from pcfg_torch.chart.execution import Evaluation
 from pcfg_torch.chart.forest import Forest, Structure
 from pcfg_torch.chart.inputs import Shapes
 from pcfg_torch.chart.query import lazy, query
-from pcfg_torch.chart.reference import Question
+from pcfg_torch.chart.reference import Form, Question
 from pcfg_torch.kernels import dispatch
 from pcfg_torch.kernels.backend import Backend
 from pcfg_torch.kernels.passes import Pass, Weights
@@ -168,7 +168,7 @@ class BaseChart(ABC, Generic[Structure]):
         """KL(self ‖ other), in nats."""
         return self._divergence(other, "kl", "bound")
 
-    def _divergence(self, other: Self, question: str, form: str) -> Tensor:
+    def _divergence(self, other: Self, question: str, form: Form) -> Tensor:
         own, theirs = self._additive(question), other._additive(question)
         own._require_comparable(theirs)
         total, expected = own._values(form, theirs._compact())
@@ -286,7 +286,7 @@ class BaseChart(ABC, Generic[Structure]):
     def _require_comparable(self, other: Self) -> None:
         inputs.require_comparable(self, other)
 
-    def _values(self, form: Any = None, tangents: Weights | None = None) -> tuple[Tensor, Tensor]:
+    def _values(self, form: Form | None = None, tangents: Weights | None = None) -> tuple[Tensor, Tensor]:
         """Log Z and, from the same inside pass, a form that `Question` explains; both [B] in float64."""
         own, tangents = self._compact(), tangents or {}
         shapes = {

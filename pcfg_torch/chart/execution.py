@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 
 from pcfg_torch.chart import reference
-from pcfg_torch.chart.reference import Question
+from pcfg_torch.chart.reference import Form, Question
 from pcfg_torch.kernels import dispatch
 from pcfg_torch.kernels.passes import Pass, Slope, Weights
 
@@ -29,14 +29,14 @@ class Evaluation:
     weights: Weights
     lengths: Tensor
     tangents: Weights
-    form: str = "log_partition"
+    form: Form = "log_partition"
     on_reference: bool = False
     in_halves: bool = False
     tuned: Pass | None = None
     slope: Slope | None = None
-    totals: Tensor | None = None
+    totals: Tensor | None = None  # log Z, guard applied
 
-    def along(self, tangents: Weights, form: str) -> "Evaluation":
+    def along(self, tangents: Weights, form: Form) -> "Evaluation":
         """One that shares this one's inside pass."""
         return replace(self, tangents=tangents, form=form, slope=None)
 
@@ -103,7 +103,7 @@ class Evaluation:
         if self.slope is not None and self.form != "slope" and self._dtype != torch.float64:
             doubtful = doubtful | (self.slope.slope.abs() > _LARGEST_SLOPE).cpu()
         (rows,) = doubtful.nonzero(as_tuple=True)
-        if seed is not None:
+        if seed is not None:  # a log Z of NaN or +inf must show in the gradients
             own = torch.where(totals < inf, seed.to(self._dtype), nan).masked_fill_(totals == -inf, 0)
             if len(rows):
                 own[rows] = 0
@@ -111,16 +111,14 @@ class Evaluation:
         elif self.slope is None:
             found = {VALUE: totals.clone()}
         else:
-            found = {
-                VALUE: self.slope.slope
-                + (totals if self.form == "bound" else totals.nan_to_num(nan, nan, 0) * 0)
-            }
+            slope = torch.where(totals < inf, self.slope.slope, nan)
+            found = {VALUE: slope + totals if self.form == "bound" else slope}
         if not len(rows):
             return found
         return self._merged(found, rows, self._part(rows, exact=True)._in_memory(_rows(seed, rows), wanted))
 
     def _by_reference(self, seed: Tensor | None, wanted: tuple[str, ...]) -> Weights:
-        question = Question(tuple(self.weights), tuple(self.tangents), wanted, self.form)  # type: ignore[arg-type]
+        question = Question(tuple(self.weights), tuple(self.tangents), wanted, self.form)
         tensors = *self.weights.values(), *self.tangents.values(), *([] if seed is None else [seed])
         with reference.within_memory_limit(self.lengths):
             found = reference.answer(self.chart, self.lengths, question, *tensors)

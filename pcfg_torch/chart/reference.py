@@ -12,6 +12,7 @@ from pcfg_torch.chart.inputs import require_memory
 from pcfg_torch.kernels.passes import Weights
 from pcfg_torch.semirings import LOG
 
+Form = Literal["log_partition", "slope", "expected", "bound"]
 Function = Callable[..., Sequence[Tensor]]
 
 
@@ -25,7 +26,7 @@ class Question(NamedTuple):
     weights: tuple[str, ...]
     tangents: tuple[str, ...] = ()
     wanted: tuple[str, ...] = ()
-    form: Literal["log_partition", "slope", "expected", "bound"] = "log_partition"
+    form: Form = "log_partition"
 
     def unpack(self, tensors: Sequence[Any]) -> tuple[Weights, Weights, Any]:
         """The weights, the tangents and the seed, from a flat list in that order."""
@@ -34,7 +35,7 @@ class Question(NamedTuple):
         return weights, tangents, next(rest, None)
 
 
-def direction(form: str, weights: Weights, tangents: Weights) -> Weights:
+def direction(form: Form, weights: Weights, tangents: Weights) -> Weights:
     """Finite tangents whose slope is the form's value; the bound is log Z plus that slope."""
     if form == "slope":
         return tangents
