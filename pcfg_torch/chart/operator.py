@@ -45,6 +45,7 @@ def describe(thing: Any, sizes: list[int], tensors: list[Tensor]) -> str | None:
 
 
 def _classes(parent: type) -> Iterator[type]:
+    child: type
     for child in parent.__subclasses__():
         yield from (child, *_classes(child))
 
