@@ -11,6 +11,7 @@ from torch import Tensor
 from pcfg_torch.chart import inputs, reference
 from pcfg_torch.chart.execution import Evaluation
 from pcfg_torch.chart.forest import Structure
+from pcfg_torch.chart.inputs import Shapes as Shapes
 from pcfg_torch.chart.query import lazy, query
 from pcfg_torch.chart.recurrence import Recurrence
 from pcfg_torch.chart.reference import Form
