@@ -9,11 +9,11 @@ from jaxtyping import Bool, Float
 from torch import Tensor
 
 from pcfg_torch.chart import inputs, reference
+from pcfg_torch.chart.core import ChartCore
 from pcfg_torch.chart.execution import Evaluation
 from pcfg_torch.chart.forest import Structure
 from pcfg_torch.chart.inputs import Shapes as Shapes
 from pcfg_torch.chart.query import lazy, query
-from pcfg_torch.chart.recurrence import Recurrence
 from pcfg_torch.chart.reference import Form
 from pcfg_torch.kernels.passes import Weights
 from pcfg_torch.semirings import LOG, Semiring
@@ -21,7 +21,7 @@ from pcfg_torch.semirings import LOG, Semiring
 _FAINTEST_MARGINAL = 1e-280  # the gradient of a log is its reciprocal, which must leave room for sums
 
 
-class BaseChart(Recurrence[Structure]):
+class BaseChart(ChartCore[Structure]):
     """A batch of distributions in which a structure's score is the sum of the log-weights that it uses.
 
     A subclass supplies its recurrence (`_fill`), the same read from the top (`_forest`) and the score of given

@@ -22,7 +22,7 @@ from pcfg_torch.kernels.passes import Pass, Weights
 from pcfg_torch.semirings import LOG, MAX, Semiring
 
 
-class Recurrence(ABC, Generic[Structure]):
+class ChartCore(ABC, Generic[Structure]):
     """The part of `BaseChart` that holds no query."""
 
     def __init__(self, weights: Weights, lengths: Tensor, shared: Collection[str], backend: str) -> None:
