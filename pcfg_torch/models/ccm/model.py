@@ -63,14 +63,10 @@ class SpanModel(TaggedModel):
         scores = self.span_scores(batch)
         return -(scores * batch.split_posteriors().to(scores)).sum((1, 2))
 
-    def parse(self, sentences: Sequence[Sentence], decoder: str | None = None) -> list[Sentence | None]:
-        trees = getattr(self(self.encode(sentences)), decoder or self.decoders[0])()
-        return [
-            None
-            if tree is None
-            else Sentence(each.words, each.tags, _bracket(tree, each.words, self.tags(each)))
-            for each, tree in zip(sentences, trees, strict=True)
-        ]
+    def annotate(self, sentence: Sentence, structure: SpanTree) -> Sentence:
+        return Sentence(
+            sentence.words, sentence.tags, _bracket(structure, sentence.words, self.tags(sentence))
+        )
 
 
 class CCM(SpanModel):
