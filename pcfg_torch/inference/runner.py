@@ -89,7 +89,13 @@ class Runner:
 
     def _ranked(self, batch: Sequence[Sentence], k: int) -> Iterator[list[Parse] | None]:
         """Derivations that give one analysis, as those of a refined grammar can, count as the best of them."""
-        for sentence, found in zip(batch, self.model.nbest(batch, k), strict=True):
+        try:
+            ranked = self.model.nbest(batch, k)
+        except ValueError as error:
+            if "viterbi" in self.model.decoders:
+                raise
+            raise InputError(f"this model cannot rank its trees: {str(error).partition(';')[0]}") from None
+        for sentence, found in zip(batch, ranked, strict=True):
             asked = k
             while len(distinct := _distinct(found)) < k and len(found) == asked < k * _DERIVATIONS_A_PARSE:
                 asked *= 4

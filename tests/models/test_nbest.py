@@ -4,6 +4,7 @@ import math
 
 import pytest
 
+from pcfg_torch.errors import InputError
 from pcfg_torch.inference import nbest, parse
 from pcfg_torch.training import train
 from tests.training.test_every_learner import NAMES, made_small
@@ -24,3 +25,11 @@ def test_the_n_best_are_distinct_and_ranked(name, tmp_path):
         for each in found:
             assert each.sentence.words == best.words
             assert all(getattr(each.sentence, output) is not None for output in model.outputs)
+
+
+def test_a_large_low_rank_grammar_says_why_it_cannot_rank(tmp_path, monkeypatch):
+    text = treebank(3)
+    model = train(made_small("low_rank", tmp_path), data={"train": text, "dev": [], "test": []}).model
+    monkeypatch.setattr("pcfg_torch.rules.factored.MAX_IMPLICIT_DENSE", 1)
+    with pytest.raises(InputError, match=r"cannot rank its trees: .* does not factor"):
+        list(nbest(model, text, 2))
