@@ -103,7 +103,7 @@ def span_marginals(model: Model, sentence: SentenceLike) -> tuple[Sequence[str],
         raise InputError("this model gives no trees, so it has no span marginals")
     cleaned, found = _ask(model, sentence, "span marginals", model.span_marginals)
     if not found.any():
-        _warn_of_no_parse(model, cleaned, "marginals are")
+        _warn_of_no_parse(model, cleaned, "its marginals are zero")
     return cleaned.words, found.cpu()
 
 
@@ -123,7 +123,7 @@ def inside_outside(model: Model, sentence: SentenceLike) -> Tables:
 
     cleaned, tables = _ask(model, sentence, "tables", fill)
     if tables.log_probability == -torch.inf:
-        _warn_of_no_parse(model, cleaned, "probability is")
+        _warn_of_no_parse(model, cleaned, "only inside values are known")
     return tables
 
 
@@ -139,9 +139,9 @@ def _ask(
     return cleaned, found
 
 
-def _warn_of_no_parse(model: Model, sentence: Sentence, subject: str) -> None:
+def _warn_of_no_parse(model: Model, sentence: Sentence, outcome: str) -> None:
     cause = model.why_no_parse(visible(sentence, ["tags"])) or "the model gives it no probability"
-    _log.warning("%s", sentence.error(f"the sentence has no parse, so its {subject} zero: {cause}"))
+    _log.warning("%s", sentence.error(f"the sentence has no parse, so {outcome}: {cause}"))
 
 
 def choose_decoder(model: Model | type[Model], decoder: str | None) -> str:

@@ -152,7 +152,8 @@ class Expander:
 
 def _enclosed(stream: Iterator[Token]) -> list[Token]:
     """Up to the partner of the bracket just read. Between braces, commas are bars: `{a, b}`."""
-    inside, depth = [], 1
+    inside: list[Token] = []
+    depth = 1
     for token in stream:
         depth += (token.kind == "open") - (token.kind == "close")
         if not depth:
