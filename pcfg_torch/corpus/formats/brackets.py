@@ -67,9 +67,16 @@ def tree_lines(sample: Sample) -> list[str]:
         return []
     if any(map(_starts_tree, texts)):
         is_aside = titles and not re.match(rf"\(\s*+(\(|$|{LABEL})", texts[0]) and len(texts) <= len(titles)
-        return [] if is_aside else texts
+        return [] if is_aside or _lack_labels(" ".join(texts[:10])) else texts
     flat = not titles and _is_flat_tree(texts[0]) and all(text[0] == "(" or text[-1] == ")" for text in texts)
     return texts if flat and any(re.match(rf"\({LABEL}", text) for text in texts) else []
+
+
+def _lack_labels(text: str) -> bool:
+    """In ``((old owls) hoot)`` the first word of each bracket would be lost as its label."""
+    if not re.search(r"\(\s*\(", text) or most(re.findall(rf"\(({ATOM})", text), str.isupper, 0.3):
+        return False
+    return bool(re.search(rf"\)\s*{ATOM}", text) or not re.search(rf"\({ATOM}\s*+\(|\(\(\)\)", text))
 
 
 def read_brackets(file: File) -> Items:
