@@ -23,7 +23,6 @@ from scipy.stats import chisquare
 
 from experiments.benchmarks.measuring import seconds
 from pcfg_torch import PCFG, Chart
-from pcfg_torch.chart.cky.prefixes import prefixes
 from pcfg_torch.grammars import Grammar, LanguageModel, Rule, Word, read_grammar, tighten
 
 
@@ -66,10 +65,10 @@ def compare_prefixes() -> None:
         def chart(model: LanguageModel = model, emissions: torch.Tensor = emissions) -> Chart:
             return Chart(model.rules, emissions)
 
-        found = prefixes(chart())
+        found = chart().prefixes()
         whole = found.log_probs[:, -1] + found.next_preterminals[:, -1, -1] + found.log_total
         torch.testing.assert_close(whole, chart().log_partition)
-        forward, prefix = paired(lambda: chart().log_partition, lambda: prefixes(chart()))
+        forward, prefix = paired(lambda: chart().log_partition, lambda: chart().prefixes())
         print(
             f"{name}, {batch} x {length} words: forward {forward * 1e3:.1f} ms, "
             f"prefixes {prefix * 1e3:.1f} ms, {prefix / forward:.2f} times the cost"

@@ -25,7 +25,6 @@ from pcfg_torch.rules.matrices import reciprocal
 from pcfg_torch.semirings import LOG
 
 if TYPE_CHECKING:
-    from pcfg_torch.grammars.grammar import Grammar
     from pcfg_torch.grammars.language_model import LanguageModel
 
 _WORDS_AT_ONCE = 2**18
@@ -38,14 +37,6 @@ class Samples(NamedTuple):
     tokens: Int[Tensor, "count n"]
     lengths: Int[Tensor, " count"]
     trees: list[Tree] | None = None
-
-
-def sample_trees(
-    grammar: Grammar, count: int, max_length: int, generator: torch.Generator | None
-) -> list[Tree]:
-    from pcfg_torch.grammars.language_model import LanguageModel
-
-    return LanguageModel.from_grammar(grammar.normalized()).sample_trees(count, max_length, generator)
 
 
 class TooLong(InputError):

@@ -74,6 +74,7 @@ class DenseContraction(Contraction):
         self.binary = rules.binary.double()
         self._to_parent = DenseMatrix(self.binary.flatten(1).T)
         self._to_right = DenseMatrix(self.binary.flatten(0, 1))
+        self._from_left = DenseMatrix(self.binary.transpose(0, 1).flatten(1))
 
     def parents(self, left: Terms, right: Terms) -> BySymbol:
         return widened(self._to_parent.apply(_pairs(left, right).flatten(-2)), self.size)
@@ -85,8 +86,9 @@ class DenseContraction(Contraction):
         return self._to_right.apply(torch.cat([phrases, words], -1).flatten(-2))
 
     def children(self, siblings: Tensor, right_too: bool = False) -> LogMatrix:
-        logs = LOG.sum(self.binary + siblings, -1)
-        return DenseMatrix(LOG.plus(logs, LOG.sum(self.binary.mT + siblings, -1)) if right_too else logs)
+        logs = self._to_right.transposed.apply(siblings)
+        logs = LOG.plus(logs, self._from_left.apply(siblings)) if right_too else logs
+        return DenseMatrix(logs.view(self.nonterminals, self.size))
 
     def listing(self) -> Listing:
         rows, rights, logs = self._to_right.entries()

@@ -6,7 +6,7 @@ import torch
 from torch.testing import assert_close
 
 from pcfg_torch.chart import Chart, SpanChart
-from pcfg_torch.chart.cky.prefixes import prefixes
+from pcfg_torch.chart.cky.prefixes import Predictor
 from pcfg_torch.rules import DenseRules, SparseRules
 from tests.chart.random_rules import KINDS, random_model
 
@@ -16,7 +16,7 @@ TOKENS, LENGTHS = torch.tensor([[0, 1, 1, 0], [1, 0, 0, 0]]), [4, 2]
 
 def prefixes_of(model, backend="auto"):
     chart = Chart(model.rules, model.lexicon.looked_up(TOKENS), LENGTHS, backend=backend)
-    return prefixes(chart, model.word_totals)
+    return chart.prefixes(model.word_totals)
 
 
 @every_kind
@@ -65,7 +65,7 @@ def test_gradients_of_two_orders(kind):
 
     def finite_values(*weights):
         rules = model.rules.with_weights(**dict(zip(model.rules.AXES, weights, strict=False)))
-        found = prefixes(Chart(rules, weights[-1].T[TOKENS[:, :3]], [3, 2]), weights[-1].logsumexp(1))
+        found = Chart(rules, weights[-1].T[TOKENS[:, :3]], [3, 2]).prefixes(weights[-1].logsumexp(1))
         return torch.cat([values[values > -math.inf] for values in found])
 
     assert torch.autograd.gradcheck(finite_values, weights, fast_mode=True)
@@ -80,22 +80,34 @@ def test_on_another_device(kind):
     assert model.sample(2, prefix=["a", "b"]).tokens.device.type == "sim"
 
 
+@pytest.mark.parametrize("kind", ["dense", "sparse"])
+def test_the_tuned_paths_are_taken_and_agree(kind, monkeypatch):
+    model = random_model(kind)
+    expected = prefixes_of(model, "reference")
+    monkeypatch.delattr(Predictor, "_recurrence")
+    assert_close(prefixes_of(model), expected, atol=1e-12, rtol=0)
+
+
 def test_each_sentence_may_have_its_own_grammar():
     models = [random_model("dense", binary) for binary in (-3.2, -5)]
     rules = DenseRules(torch.stack([model.rules.binary for model in models]), models[0].rules.root)
-    found = prefixes(Chart(rules, models[0].lexicon.looked_up(TOKENS), LENGTHS), models[0].word_totals)
+    found = Chart(rules, models[0].lexicon.looked_up(TOKENS), LENGTHS).prefixes(models[0].word_totals)
     for row, model in enumerate(models):
         assert_close([part[row] for part in found], [part[row] for part in prefixes_of(model)])
 
 
-@pytest.mark.parametrize(("backend", "n"), [("auto", 1000), ("tensor", 170)])
-def test_an_analysis_far_below_the_other_survives_a_long_string(backend, n):
+@pytest.mark.parametrize(("kind", "n"), [("sparse", 1000), ("dense", 120)])
+def test_an_analysis_far_below_the_other_survives_a_long_string(kind, n):
     # Symbols X, Y, a, b, c: X -> a X [0.999] | a b, and Y -> a Y [0.001] | a c. Only the last word picks Y.
     index = torch.tensor([[0, 2, 0], [0, 2, 3], [1, 2, 1], [1, 2, 4]])
     weights = torch.tensor([0.999, 0.001, 0.001, 0.999], dtype=torch.float64).log()
     rules = SparseRules(index, weights, torch.tensor([0.5, 0.5, 0, 0, 0], dtype=torch.float64).log())
+    if kind == "dense":
+        rules = DenseRules(
+            weights.new_full((2, 5, 5), -math.inf).index_put(tuple(index.T), weights), rules.root
+        )
     emissions = torch.eye(3, dtype=torch.float64)[[0] * (n - 1) + [2]].log()
-    found = prefixes(Chart(rules, emissions[None], backend=backend))
+    found = Chart(rules, emissions[None]).prefixes()
     expected = math.log(0.5) + (n - 2) * math.log(0.001) + math.log(0.999)
     assert found.log_probs[0, -1].item() == pytest.approx(expected, abs=1e-8)
     assert found.next_preterminals[0, -1].exp().tolist() == [0, 0, 0, 1]
@@ -106,6 +118,6 @@ def test_what_has_no_prefixes_says_why():
     emissions = model.lexicon.looked_up(TOKENS)
     for chart in Chart(model.rules, emissions, required=[[(0, 2)], []]), SpanChart(torch.zeros(1, 3, 3)):
         with pytest.raises(ValueError, match="a grammar alone"):
-            prefixes(chart)
+            chart.prefixes()
     with pytest.raises(ValueError, match="diverges"):
-        prefixes(Chart(random_model("dense", binary=0).rules, emissions))
+        Chart(random_model("dense", binary=0).rules, emissions).prefixes()

@@ -15,6 +15,7 @@ from pcfg_torch.chart.base import BaseChart
 from pcfg_torch.chart.cky import labelling, walks
 from pcfg_torch.chart.cky.labelling import RankedTree
 from pcfg_torch.chart.cky.outside import outside_values
+from pcfg_torch.chart.cky.prefixes import Prefixes, prefixes
 from pcfg_torch.chart.cky.tree_scores import score_trees
 from pcfg_torch.chart.forest import Derivation, Forest
 from pcfg_torch.chart.inputs import Brackets, Lengths, Shapes
@@ -251,6 +252,15 @@ class Chart(BaseChart[SpanTree]):
         it runs on the reference, and on plain float64 numbers, so values 700 nats apart are out of its range.
         """
         return self._within_sentences(self._rounded(outside_values(self)))
+
+    @query
+    def prefixes(self, word_totals: Float[Tensor, "*batch T"] | None = None) -> Prefixes:
+        """The probability of a sentence starting with each prefix, and of each preterminal or the end coming next.
+
+        `word_totals` is the log of the summed weight of each preterminal over the whole vocabulary, by default 0.
+        Weights need be neither normalized nor tight, but a ValueError says if their total diverges.
+        """
+        return prefixes(self, word_totals)
 
     def _within_sentences(self, table: Tensor) -> Tensor:
         return table.masked_fill(

@@ -8,7 +8,7 @@ of that X summed out. With `corners`, the sum over chains of left children:
 """
 
 from math import inf
-from typing import TYPE_CHECKING, NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from jaxtyping import Float, Int
@@ -18,13 +18,10 @@ from torch.nn.functional import pad
 from pcfg_torch.kernels import dispatch
 from pcfg_torch.kernels.backend import Backend
 from pcfg_torch.rules import Rules
-from pcfg_torch.rules.contraction import SparseContraction, contraction_of
+from pcfg_torch.rules.contraction import DenseContraction, SparseContraction, contraction_of
 from pcfg_torch.rules.matrices import Paths, reciprocal
 from pcfg_torch.rules.totals import total_weights
 from pcfg_torch.semirings import LOG
-
-if TYPE_CHECKING:
-    from pcfg_torch.chart.cky.chart import Chart
 
 
 class Prefixes(NamedTuple):
@@ -82,21 +79,39 @@ class Predictor:
         return Prefixes(log_probs, following, self.log_total.expand(len(inside)))
 
     def _forward(self, inside: Tensor, lengths: Tensor, backend: Backend) -> Float[Tensor, "batch n+1 S"]:
-        if isinstance(self.rules, SparseContraction) and not (
-            inside.requires_grad or self.first.requires_grad
-        ):
-            lefts, parents, rules = self.rules.to_right
-            lists = [matrix.entries() for matrix in (rules, *self.corners.stages)]
-            arguments = inside, lengths, self.first, lefts, parents, lists
-            if (found := dispatch.run("prefixes", "sparse_forward", backend, inside, *arguments)) is not None:
-                return found
+        tuned = (
+            None
+            if inside.requires_grad or self.first.requires_grad
+            else self._tuned(inside, lengths, backend)
+        )
+        return self._recurrence(inside) if tuned is None else tuned
+
+    def _recurrence(self, inside: Tensor) -> Tensor:
         forward = [self.first.expand(len(inside), -1)]
         for k, column in enumerate(inside.unbind(2)[1:], 1):
             forward.append(self.step(torch.stack(forward, 1), column[:, :k].double()))
         return torch.stack(forward, 1)
 
+    def _tuned(self, inside: Tensor, lengths: Tensor, backend: Backend) -> Tensor | None:
+        def run(entry: str, *grammar: Any) -> Any:
+            return dispatch.run("prefixes", entry, backend, inside, inside, lengths, self.first, *grammar)
 
-def prefixes(chart: "Chart", word_totals: Float[Tensor, "*batch T"] | None = None) -> Prefixes:
+        if isinstance(self.rules, SparseContraction):
+            lefts, parents, rules = self.rules.to_right
+            return run(
+                "sparse_forward", lefts, parents, [each.entries() for each in (rules, *self.corners.stages)]
+            )
+        if isinstance(self.rules, DenseContraction):
+            corners = self.corners.down(torch.ones_like(self.first).diag().log())
+            if (found := run("dense_forward", self.rules.binary.detach(), corners)) is not None:
+                forward, faint = found
+                return (
+                    forward.index_put((faint,), self._recurrence(inside[faint])) if faint.any() else forward
+                )
+        return None
+
+
+def prefixes(chart: Any, word_totals: Float[Tensor, "*batch T"] | None = None) -> Prefixes:
     """See `Chart.prefixes`."""
     weights, rules = chart._compact(), chart.rules
     if "emissions" not in weights or weights.keys() - {"emissions", *rules.AXES}:
