@@ -1,11 +1,14 @@
 import math
 from collections import Counter
+from functools import partial
 
 import pytest
 import torch
 
 from pcfg_torch.chart import Chart, SpanTree
 from pcfg_torch.corpus import Sentence, Tree
+from pcfg_torch.kernels.dispatch import use_backend
+from pcfg_torch.kernels.latent import packed
 from pcfg_torch.models.grammar_model import GrammarModel
 from pcfg_torch.models.latent import LatentPCFG, LatentSettings, split_merge
 from pcfg_torch.models.latent.layout import NOTHING, Layout
@@ -13,6 +16,8 @@ from pcfg_torch.models.latent.max_rule import MaxRule
 from pcfg_torch.models.latent.trees import GoldTrees, node_rows
 from pcfg_torch.rules import SparseRules
 from pcfg_torch.training import evaluate, fit, load, parse, save, score
+from tests.chart.cases_latent import CASES
+from tests.simulated_device import counted
 
 # Three phrases over the tags 3 and 4, with unary chains but no cycle.
 KEYS = [
@@ -59,29 +64,40 @@ def coarse_trees():
     return trees
 
 
-def gold(trees):
-    return GoldTrees.join([node_rows(tree, [0] * LENGTH, RULE_IDS) for tree in trees])
+def gold(trees, layout):
+    return GoldTrees.join([node_rows(tree, [0] * LENGTH, RULE_IDS) for tree in trees], layout)
 
 
-def test_all_trees_together_give_the_charts_partition_and_counts(coarse_trees):
+def likelihoods(trees, layout, weights):
+    return gold(trees, layout).chart(layout, weights).log_partition
+
+
+@pytest.fixture(params=["auto", "tensor", "reference"])
+def backend(request):
+    with use_backend(request.param):
+        yield
+
+
+def test_all_trees_together_give_the_charts_partition_and_counts(coarse_trees, backend):
     layout, weights = random_grammar()
     weights.requires_grad_()
-    total = gold(coarse_trees).log_likelihood(layout, weights)[0].logsumexp(0)
+    total = likelihoods(coarse_trees, layout, weights).logsumexp(0)
     expected = plain_chart(layout, weights).log_partition[0]
     torch.testing.assert_close(total, expected)
     torch.testing.assert_close(*(torch.autograd.grad(value, weights) for value in (total, expected)))
 
 
-def test_impossible_trees_leave_the_others_alone(coarse_trees):
+def test_impossible_trees_leave_the_others_alone(coarse_trees, backend):
     layout, weights = random_grammar()
     weights[layout.blocks == RULE_IDS[0, 3, 0]] = -math.inf
     zero, good = (
         next(t for t in coarse_trees if ([c.label for c in t.children] == p)) for p in ([3, 0], [1, 2])
     )
-    batch = gold([None, zero, good, SpanTree(1, 0, 1, (SpanTree(4, 0, 1),))])
-    assert batch.log_likelihood(layout, weights)[0].isfinite().tolist() == [False, False, True, False]
+    batch = gold([None, zero, good, SpanTree(1, 0, 1, (SpanTree(4, 0, 1),))], layout)
+    assert batch.chart(layout, weights).log_partition.isfinite().tolist() == [False, False, True, False]
+    assert not split_merge.expected_counts(layout, weights, [gold([None], layout)]).any()
     torch.testing.assert_close(
-        *(split_merge.expected_counts(layout, weights, [b]) for b in (batch, gold([good])))
+        *(split_merge.expected_counts(layout, weights, [b]) for b in (batch, gold([good], layout)))
     )
 
 
@@ -96,10 +112,14 @@ def anchored_rules(tree):
     yield "root", tree.label
 
 
+def every_span(length):
+    return torch.ones(length + 1, length + 1, dtype=torch.bool).triu(1)[..., None].repeat(1, 1, 5)
+
+
 @pytest.mark.parametrize("seed", range(4))
-def test_max_rule_agrees_with_enumeration_under_pruning(coarse_trees, seed):
+def test_max_rule_agrees_with_enumeration_under_pruning(coarse_trees, seed, backend):
     layout, weights = random_grammar(seed=seed)
-    allowed = torch.ones(LENGTH + 1, LENGTH + 1, 5, dtype=torch.bool)
+    allowed = every_span(LENGTH)
     allowed[1, 3], allowed[seed, seed + 1, 1] = seed % 2 == 0, seed == 0
 
     def survives(tree):  # pruning applies to the two ends of a chain
@@ -107,27 +127,56 @@ def test_max_rule_agrees_with_enumeration_under_pruning(coarse_trees, seed):
         return all(allowed[span][labels[0]] and allowed[span][labels[-1]] for span, *labels in chains)
 
     trees = list(filter(survives, coarse_trees))
-    scores = gold(trees).log_likelihood(layout, weights)[0]
+    scores = likelihoods(trees, layout, weights)
     posteriors = Counter()
     for tree, probability in zip(trees, scores.softmax(0).tolist(), strict=True):
         posteriors.update(dict.fromkeys(anchored_rules(tree), probability))
     emissions = weights[int(layout.starts[-3]) :].expand(LENGTH, -1)
-    best, log_partition = MaxRule(layout, weights, torch.zeros(len(KEYS))).parse(emissions, allowed)
-    assert log_partition == pytest.approx(float(scores.logsumexp(0)))
+    decoder = MaxRule(layout, weights, torch.zeros(len(KEYS)))
+    batch = emissions.expand(2, -1, -1), torch.stack([allowed & False, allowed]), torch.tensor([LENGTH] * 2)
+    (nothing, best), (chart, _) = decoder.parse(*batch), decoder.chart(*batch)
+    assert nothing is None
+    assert chart.log_partition.tolist() == pytest.approx([-math.inf, float(scores.logsumexp(0))])
+    marginals = chart.rule_marginals[1]
+    assert sorted(marginals[marginals > 0].tolist()) == pytest.approx(sorted(posteriors.values()))
     assert best == max(trees, key=lambda tree: math.prod(posteriors[rule] for rule in anchored_rules(tree)))
 
 
-def test_the_pruned_kernel_equals_the_chart_where_plain_floats_would_underflow():
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
+def test_the_pruned_chart_equals_the_full_one_where_plain_floats_would_underflow(backend, dtype):
     layout, weights = random_grammar()
     emissions = torch.randn(12, 5, dtype=torch.float64, generator=torch.Generator().manual_seed(0)) - 200
-    decoder, allowed = (
-        MaxRule(layout, weights, torch.zeros(len(KEYS))),
-        torch.ones(13, 13, 5, dtype=torch.bool),
-    )
-    expected = float(plain_chart(layout, weights, emissions).log_partition)
-    assert decoder.parse(emissions, allowed)[1] == pytest.approx(expected, abs=1e-8)
+    decoder, allowed = MaxRule(layout, weights.to(dtype), torch.zeros(len(KEYS))), every_span(12)
+    batch = emissions[None].to(dtype), allowed[None], torch.tensor([12])
+    expected = plain_chart(layout, weights, emissions).log_partition.to(dtype)
+    torch.testing.assert_close(decoder.chart(*batch)[0].log_partition, expected)
     allowed[5, 6] = False
-    assert decoder.parse(emissions, allowed) == (None, -math.inf)
+    assert decoder.parse(*batch) == [None]
+    allowed[:] = False
+    assert decoder.parse(*batch) == [None]
+
+
+@pytest.mark.parametrize(
+    ("backend", "device", "scale"),
+    [
+        ("auto", "cpu", 1),
+        ("auto", "cpu", 40),
+        ("tensor", "cpu", 40),
+        ("auto", "sim", 1),
+        ("reference", "sim", 1),
+    ],
+)
+def test_every_path_gives_the_references_values(backend, device, scale, monkeypatch):
+    case = CASES["latent-forest"](torch.Generator().manual_seed(0), [5, 1, 3], scale, 0.2)
+    expected = case.chart(case.weights, backend="reference")
+    monkeypatch.setattr(packed, "_TERMS_IN_A_STEP", 200)  # cuts levels into several steps
+    chart = case.chart({name: w.float().to(device) for name, w in case.weights.items()}, backend=backend)
+    close = partial(torch.testing.assert_close, check_device=False, check_dtype=False, atol=1e-4, rtol=1e-4)
+    for name in "log_partition", "inside", "rule_marginals", "labelled_marginals":
+        close(getattr(chart, name).cpu(), getattr(expected, name))
+    close(chart.expected_counts()["rules"].cpu(), expected.expected_counts()["rules"])
+    assert chart.max_rule() == expected.max_rule()
+    assert chart.recomputed.any() == (scale > 1 and backend != "reference")
 
 
 def test_merging_every_split_gives_the_counts_back():
@@ -182,6 +231,43 @@ def test_the_coarse_tree_stands_in_when_pruning_leaves_none(treebank):
     model, _ = trained(treebank, rounds=0, pruning=0.999)
     sentence = Sentence(["he", "saw", "him", "with", "her", "on", "her"])
     assert model.parse([sentence]) == model.coarse.parse([sentence]) != [None]
+
+
+def test_the_n_best_are_distinct_trees_with_their_annotations_summed_out(model):
+    sentences = [
+        Sentence(["he", "saw", "the", "dog", "on", "the", "hill", "with", "her"]),
+        Sentence(["the"]),
+        Sentence(["met", "zorks"]),
+    ]
+    ambiguous, impossible, unknown = model.nbest(sentences, 1000)
+    assert impossible == []
+    for parses, best in zip((ambiguous, unknown), model.parse(sentences[::2]), strict=True):
+        posteriors = [each.posterior for each in parses]
+        assert posteriors == sorted(posteriors, reverse=True)
+        assert sum(posteriors) == pytest.approx(1, abs=1e-3)
+        assert [each.sentence for each in parses].count(best) == 1
+    assert len(ambiguous) > 2
+    assert model.nbest(sentences[:1], 2) == [ambiguous[:2]]
+
+
+def test_another_device_trains_and_parses_as_the_cpu_does(treebank):
+    settings, models = LatentSettings(rounds=1, split_epochs=4, merge_epochs=1, noise=1), []
+    for device in "cpu", "sim":
+        models.append(LatentPCFG.build(settings, treebank[:40]).double().to(device))
+        fit(models[-1], treebank[:40])
+    model, other = models
+    assert other.symbols() == model.symbols() != model.coarse.symbols()
+    torch.testing.assert_close(other.table().cpu(), model.table())
+    with counted() as counts:
+        other.loss(other.encode(treebank[:40])).sum().backward()
+    assert counts.launches and counts.downloaded_bytes < 2000
+    sentences = [Sentence(["he", "saw", "the", "dog", "on", "the", "hill", "with", "her"]), Sentence(["the"])]
+    for decoder in model.decoders:
+        assert other.parse(sentences, decoder) == model.parse(sentences, decoder)
+    with counted() as counts:
+        other.parse(sentences[:1])
+    assert counts.downloaded_bytes < 500 * len(sentences[0])  # a few numbers for each level, and the tree
+    assert other.cpu().parse(sentences) == model.parse(sentences)
 
 
 def test_saving_and_exporting_keep_the_scores(model, tmp_path):

@@ -1,1 +1,1 @@
-"""Grammars with latent annotations."""
+"""Sums over a packed forest whose items carry latent annotations."""

@@ -13,7 +13,6 @@ class Layout:
     """One row-major block `[parent, left, right]` of annotations for each coarse rule.
 
     Annotated symbols are numbered in the order of their coarse symbols, with `NOTHING` last.
-    A layout stays on the CPU.
 
     Args:
         rules: coarse symbols. A word's rule has no children, and a root's has no parent.
@@ -27,14 +26,20 @@ class Layout:
         self.coarse = torch.repeat_interleave(self.sizes)  # of each annotated symbol
         self.shapes = self.sizes[rules]
         self.starts = torch.cat([sizes.new_zeros(1), self.shapes.prod(1).cumsum(0)])
+        self.width, self._entries = int(self.sizes.max()), int(self.starts[-1])
 
     def __len__(self) -> int:
-        return int(self.starts[-1])
+        return self._entries
+
+    def to(self, device: torch.device) -> "Layout":
+        return (
+            self if device == self.rules.device else Layout(self.rules.to(device), self.sizes[:-1].to(device))
+        )
 
     @property
     def annotations(self) -> Int[Tensor, " annotated"]:
         """Each annotated symbol's number within its coarse symbol."""
-        return torch.arange(len(self.coarse)) - self.offsets[self.coarse]
+        return torch.arange(len(self.coarse), device=self.rules.device) - self.offsets[self.coarse]
 
     @cached_property
     def blocks(self) -> Int[Tensor, " entries"]:
@@ -43,7 +48,7 @@ class Layout:
 
     def symbols(self) -> tuple[Tensor, Tensor, Tensor]:
         """The annotated parent, left child and right child of each entry."""
-        rest = torch.arange(len(self)) - self.starts[self.blocks]
+        rest = torch.arange(len(self), device=self.rules.device) - self.starts[self.blocks]
         found = []
         for axis in (2, 1, 0):
             size = self.shapes[:, axis][self.blocks]

@@ -1,34 +1,40 @@
-"""Coarse-to-fine max-rule decoding: lays a latent grammar out for the kernel, and reads its trees."""
+"""Coarse-to-fine max-rule decoding: the forest that the coarse chart leaves, and the trees chosen from it."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from functools import reduce
 
-import numpy as np
 import torch
-from jaxtyping import Bool, Float
+from jaxtyping import Bool, Float, Int
 from torch import Tensor
 
 from pcfg_torch.chart import BaseChart, SpanTree
+from pcfg_torch.chart.inputs import require_memory
+from pcfg_torch.chart.latent import NO_CHILD, LatentChart, PackedForest
 from pcfg_torch.models.latent.layout import NOTHING, Layout
-from pcfg_torch.models.treebank.posteriors import chain_posteriors
+from pcfg_torch.models.treebank.posteriors import chain_posteriors, real_spans
 
 _LONGEST_CHAIN = 4  # unary rules over one span
 _UNLIKELY_CHAIN = 1e-4  # chains of several rules with a lower coarse probability are left out
+_ROOT = 1  # the item of a whole sentence
+_BOTTOM, _TOP, _ABOVE_TOP = range(3)  # the layers of a span; the last holds the root alone
+
+_Edges = list[
+    Tensor
+]  # for each edge: the survivor that it builds, in which layer, its two children, and its block
 
 
-def surviving(chart: BaseChart, row: int, threshold: float) -> Bool[Tensor, "n+1 n+1 S"]:
+def surviving(chart: BaseChart, threshold: float) -> Bool[Tensor, "batch n+1 n+1 S"]:
     """The symbols, anywhere in each span's chain, whose posterior in the coarse chart exceeds `threshold`."""
-    size = int(chart.lengths[row]) + 1
-    allowed = torch.zeros(size, size, chart.labelled_marginals.shape[-1], dtype=torch.bool)
-    start, end = torch.triu_indices(size, size, 1)
-    allowed[start, end] = (
-        reduce(torch.add, chain_posteriors(chart, (start * 0 + row, start, end), threshold / 4)) > threshold
-    ).cpu()
-    return allowed
+    spans = real_spans(chart)
+    likely = reduce(torch.add, chain_posteriors(chart, spans, threshold / 4)) > threshold
+    return torch.zeros_like(chart.labelled_marginals, dtype=torch.bool).index_put_(spans, likely)
 
 
 class MaxRule:
     """Finds the coarse tree with the greatest product of rule posteriors under the annotated grammar.
+
+    A surviving symbol over a span is two items: a bottom, made by a binary rule or a word, and a top, made from a
+    bottom by one unary chain (possibly the empty one).
 
     Args:
         weights: the log-probabilities of the layout's entries.
@@ -38,71 +44,156 @@ class MaxRule:
     def __init__(
         self, layout: Layout, weights: Float[Tensor, " entries"], coarse: Float[Tensor, " rules"]
     ) -> None:
-        from pcfg_torch.kernels.latent.max_rule import BlockGrammar
-
-        rules, starts, sizes, offsets = (
-            index.numpy() for index in (layout.rules, layout.starts, layout.sizes[:-1], layout.offsets[:-1])
-        )
-        flat = weights.detach().cpu().double().exp().numpy()
-        root = np.zeros(sizes.sum())
-        unary: list[list[tuple[int, float, np.ndarray]]] = [[] for _ in sizes]
-        for rule in np.flatnonzero((rules[:, 1] != NOTHING) & (rules[:, 2] == NOTHING)):
-            (parent, child, _), block = rules[rule], flat[starts[rule] : starts[rule + 1]]
-            if parent == NOTHING:
-                root[offsets[child] : offsets[child] + sizes[child]] = block
-            else:
-                unary[parent].append((int(child), float(coarse[rule].exp()), block.reshape(-1, sizes[child])))
-        chains = [chain for top, size in enumerate(sizes) for chain in _chains(top, size, unary)]
-        self.chains = [symbols for symbols, _ in chains]
-        chain_starts = len(flat) + np.cumsum([0] + [block.size for _, block in chains[:-1]])
-
-        binary = np.flatnonzero(rules[:, 2] != NOTHING)
-        binary = binary[np.lexsort((rules[binary, 2], rules[binary, 1]))]
-        pairs, first_rules = np.unique(rules[binary, 1:], axis=0, return_index=True)
-        pair_of = np.full((len(sizes), len(sizes)), -1)
-        pair_of[pairs[:, 0], pairs[:, 1]] = np.arange(len(pairs))
-        self.grammar = BlockGrammar(
-            sizes,
-            offsets,
-            root,
-            np.concatenate([flat, *(block.ravel() for _, block in chains)]),
-            pair_of,
-            np.append(first_rules, len(binary)),
-            np.stack([rules[binary, 0], starts[binary]], axis=1),
-            np.searchsorted([symbols[0] for symbols in self.chains], np.arange(len(sizes) + 1)),
-            np.stack([[symbols[-1] for symbols in self.chains], chain_starts], axis=1),
+        self.layout, weights = layout, weights.detach()
+        sizes, starts, chances = layout.sizes.tolist(), layout.starts.tolist(), coarse.exp().tolist()
+        binary, roots, unary = [], [], {symbol: [] for symbol in range(len(sizes) - 1)}  # type: ignore[var-annotated]
+        for rule, (parent, left, right) in enumerate(layout.rules.tolist()):
+            if right != NOTHING:
+                binary.append((parent, starts[rule], left, right))
+            elif parent == NOTHING:
+                roots.append((left, starts[rule]))
+            elif left != NOTHING:
+                block = weights[starts[rule] : starts[rule + 1]].double().exp()
+                unary[parent].append((left, chances[rule], block.view(-1, sizes[left])))
+        self.chains: dict[int, tuple[int, ...]] = {}  # by the start of their block
+        blocks, at = [], len(weights)
+        for top in unary:
+            empty = torch.eye(sizes[top], dtype=torch.float64, device=weights.device)
+            for symbols, block in _likely_chains(top, empty, unary):
+                self.chains[at], at = symbols, at + block.numel()
+                blocks.append(block.flatten())
+        self.weights = torch.cat([weights, torch.cat(blocks).log().to(weights)])
+        chains = [(symbols[0], at, symbols[-1]) for at, symbols in self.chains.items()]
+        self._binary, self._unary, self._roots = (
+            torch.tensor(sorted(rows), dtype=torch.long, device=weights.device).view(-1, width).T.contiguous()
+            for rows, width in ((binary, 4), (chains, 3), (roots, 2))
         )
 
     def parse(
-        self, emissions: Float[Tensor, "n T"], allowed: Bool[Tensor, "n+1 n+1 S"]
-    ) -> tuple[SpanTree | None, float]:
-        """The tree over coarse symbols (None if pruning left none), and the pruned log partition."""
-        from pcfg_torch.kernels.latent.max_rule import make_items, max_rule
+        self, emissions: Float[Tensor, "batch n T"], allowed: Bool[Tensor, "batch n+1 n+1 S"], lengths: Tensor
+    ) -> list[SpanTree | None]:
+        """The trees over coarse symbols; None where pruning left none."""
+        chart, spans = self.chart(emissions, allowed, lengths)
+        forest, found = chart.forest, chart.max_rule()
+        chosen = [(row, place) for row, places in enumerate(found) for place in places or ()]
+        rows, places = torch.tensor(chosen, dtype=torch.long, device=spans.device).view(-1, 2).T
+        edges = forest.starts.to(spans.device)[rows] + places
+        used = torch.column_stack([rows, spans[rows, forest.parents[edges]], forest.blocks[edges]]).tolist()
+        nodes: list[list[tuple[int, int, int, int]]] = [[] for _ in found]
+        for row, start, end, block in sorted(used, key=lambda edge: (edge[1], -edge[2])):  # preorder
+            if block in self.chains:
+                *above, bottom = self.chains[block]
+                nodes[row] += [(symbol, start, end, 1) for symbol in above]
+                nodes[row].append((bottom, start, end, 2 * (end - start > 1)))
+        return [SpanTree.from_preorder(preorder) if preorder else None for preorder in nodes]
 
-        padded = np.zeros((len(emissions), len(self.grammar.root)))
-        padded[:, -emissions.shape[1] :] = emissions.detach().cpu().double().exp().numpy()
-        log_partition, root, choices = max_rule(
-            self.grammar, make_items(self.grammar, allowed.numpy()), padded
+    def chart(
+        self, emissions: Float[Tensor, "batch n T"], allowed: Bool[Tensor, "batch n+1 n+1 S"], lengths: Tensor
+    ) -> tuple[LatentChart, Int[Tensor, "batch items 2"]]:
+        """The annotated grammar over what is allowed, and the span of each item."""
+        found = _Survivors(allowed)
+        kinds = (
+            self._words(found, emissions),
+            self._splits(found, lengths),
+            self._chains(found),
+            self._wholes(found, lengths),
         )
-        nodes: list[tuple[int, int, int, int]] = []
-        stack = [(root, 0, len(emissions))] if root >= 0 else []
-        while stack:
-            item, start, end = stack.pop()
-            chain, bottom = choices[item, :2]
-            *above, last = self.chains[chain]
-            nodes += [(symbol, start, end, 1) for symbol in above]
-            nodes.append((last, start, end, 2 * (end - start > 1)))
-            if end - start > 1:
-                left, right, middle = choices[bottom, 2:].tolist()
-                stack += (right, middle, end), (left, start, middle)
-        return SpanTree.from_preorder(nodes) if nodes else None, log_partition
+        survivor, layer, *columns = map(torch.cat, zip(*kinds, strict=True))
+        rows, levels = found.rows[survivor], 2 * (found.end - found.start)[survivor] + layer
+        parents = (found.bottom[survivor] + layer).masked_fill_(layer == _ABOVE_TOP, _ROOT)
+        order = (rows * (2 * allowed.shape[1] + _ABOVE_TOP) + levels).argsort(stable=True)
+        counts = torch.bincount(rows, minlength=len(allowed)).cpu()
+        items = rows.new_ones(len(allowed), found.most_items, 3)
+        described = torch.stack([found.start, found.end, self.layout.sizes[found.symbol]], 1)
+        items[found.rows, found.bottom] = items[found.rows, found.bottom + _TOP] = described
+        forest = PackedForest(
+            *(column[order] for column in (parents, *columns, levels)),
+            sizes=items[..., 2].contiguous(),
+            roots=items.new_full((len(allowed),), _ROOT),
+            starts=counts.cumsum(0) - counts,
+            counts=counts,
+            width=self.layout.width,
+        )
+        return LatentChart(forest, torch.cat([self.weights, emissions.flatten()])), items[..., :2]
+
+    def _words(self, found: "_Survivors", emissions: Float[Tensor, "batch n T"]) -> _Edges:
+        _, longest, tags = emissions.shape
+        tag = self.layout.offsets[found.symbol] - (len(self.layout.coarse) - 1 - tags)
+        (i,) = ((found.end == found.start + 1) & (tag >= 0)).nonzero(as_tuple=True)
+        blocks = len(self.weights) + (found.rows[i] * longest + found.start[i]) * tags + tag[i]
+        return _edges(i, _BOTTOM, NO_CHILD, NO_CHILD, blocks)
+
+    def _splits(self, found: "_Survivors", lengths: Tensor) -> _Edges:
+        parents, blocks, lefts, rights = self._binary
+        allowed, spans = found.allowed, (found.rows, found.start, found.end)
+        i, rule = _rules_of(found.symbol, parents)
+        # Most rules lack a left child that starts with the span, or a right one that ends with it.
+        begins = (allowed.cumsum(2, dtype=torch.int16) > allowed)[spans]
+        finishes = (allowed.flip(1).cumsum(1, dtype=torch.int16).flip(1) > allowed)[spans]
+        for present, children in (finishes, rights), (begins, lefts):
+            (kept,) = present.take(children.take(rule).add_(i, alpha=present.shape[1])).nonzero(as_tuple=True)
+            i, rule = i[kept], rule[kept]
+        require_memory(16 * len(i) * allowed.shape[1], allowed, lengths)
+        row, start, end = (index[i] for index in spans)
+        left_ends = allowed.permute(0, 1, 3, 2).contiguous()[row, start, lefts[rule]]
+        right_starts = allowed.permute(0, 2, 3, 1).contiguous()[row, end, rights[rule]]
+        way, split = (left_ends & right_starts).nonzero(as_tuple=True)
+        row, rule = row[way], rule[way]
+        left, right = (
+            found.item[row, start[way], split, lefts[rule]],
+            found.item[row, split, end[way], rights[rule]],
+        )
+        return _edges(i[way], _BOTTOM, left + _TOP, right + _TOP, blocks[rule])
+
+    def _chains(self, found: "_Survivors") -> _Edges:
+        tops, blocks, bottoms = self._unary
+        i, chain = _rules_of(found.symbol, tops)
+        child = found.item[found.rows[i], found.start[i], found.end[i], bottoms[chain]]
+        (kept,) = (child != NO_CHILD).nonzero(as_tuple=True)
+        return _edges(i[kept], _TOP, child[kept], NO_CHILD, blocks[chain[kept]])
+
+    def _wholes(self, found: "_Survivors", lengths: Tensor) -> _Edges:
+        symbols, blocks = self._roots
+        whole = found.end - found.start == lengths.to(blocks.device)[found.rows]
+        i, rule = _rules_of(found.symbol.masked_fill(~whole, NOTHING), symbols)
+        return _edges(i, _ABOVE_TOP, found.bottom[i] + _TOP, NO_CHILD, blocks[rule])
 
 
-def _chains(
-    top: int, size: int, unary: Sequence[Sequence[tuple[int, float, np.ndarray]]]
-) -> Iterator[tuple[tuple[int, ...], np.ndarray]]:
-    """The likely unary chains from `top`, the empty one too, each with its weights [top, bottom]."""
-    stack: list[tuple[tuple[int, ...], float, np.ndarray]] = [((top,), 1.0, np.eye(size))]
+class _Survivors:
+    """The true entries of `allowed`, in a list, each with the number of its bottom item in its sentence."""
+
+    def __init__(self, allowed: Bool[Tensor, "batch n+1 n+1 S"]) -> None:
+        self.allowed, places = allowed, allowed.nonzero().T.contiguous()
+        self.rows, self.start, self.end, self.symbol = places
+        before = torch.searchsorted(self.rows, torch.arange(len(allowed) + 1, device=allowed.device))
+        self.bottom = (
+            _ROOT + 1 + 2 * (torch.arange(len(self.rows), device=allowed.device) - before[self.rows])
+        )
+        self.most_items = _ROOT + 1 + 2 * int(before.diff().max())
+        self.item = torch.full_like(allowed, NO_CHILD, dtype=torch.long).index_put_(
+            tuple(places), self.bottom
+        )
+
+
+def _edges(survivors: Tensor, *others: Tensor | int) -> _Edges:
+    return [survivors, *(torch.full_like(survivors, x) if isinstance(x, int) else x for x in others)]
+
+
+def _rules_of(symbols: Tensor, keys: Tensor) -> tuple[Tensor, Tensor]:
+    """All pairs of places in `symbols` and in the sorted `keys` that hold the same symbol."""
+    first = torch.searchsorted(keys, symbols)
+    counts = torch.searchsorted(keys, symbols, right=True) - first
+    places = torch.repeat_interleave(counts)
+    return places, torch.arange(len(places), device=places.device) + (first + counts - counts.cumsum(0))[
+        places
+    ]
+
+
+def _likely_chains(
+    top: int, empty: Tensor, unary: Mapping[int, Sequence[tuple[int, float, Tensor]]]
+) -> Iterator[tuple[tuple[int, ...], Tensor]]:
+    """The likely unary chains from `top`, the empty one too, each with its probabilities [top, bottom]."""
+    stack: list[tuple[tuple[int, ...], float, Tensor]] = [((top,), 1.0, empty)]
     while stack:
         symbols, probability, block = stack.pop()
         yield symbols, block

@@ -1,5 +1,6 @@
 """A PCFG with latent annotations (Matsuzaki and others 2005), refined by splitting and merging."""
 
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -10,16 +11,17 @@ import torch
 from jaxtyping import Float
 from torch import Tensor
 
-from pcfg_torch.base_model import Data, Stage
+from pcfg_torch.base_model import Data, Parse, Stage
+from pcfg_torch.chart import BaseChart, SpanTree
 from pcfg_torch.corpus import Sentence, Tree
 from pcfg_torch.corpus.symbols import marked
 from pcfg_torch.corpus.transforms import untransform
 from pcfg_torch.models.latent import split_merge
-from pcfg_torch.models.latent.layout import NOTHING, Layout
+from pcfg_torch.models.latent.layout import Layout
 from pcfg_torch.models.latent.max_rule import MaxRule, surviving
 from pcfg_torch.models.latent.settings import LatentSettings
 from pcfg_torch.models.latent.table import AnnotatedTable
-from pcfg_torch.models.latent.trees import GoldTrees, RuleKey, node_rows
+from pcfg_torch.models.latent.trees import GoldTrees, coarse_rules, node_rows
 from pcfg_torch.models.lexical.unknown_words import word_shape
 from pcfg_torch.models.treebank import TreebankPCFG
 from pcfg_torch.models.treebank.lexicon import Lexicon, version_of
@@ -29,6 +31,7 @@ from pcfg_torch.rules import SparseRules
 
 # Annotated rules with a lower log-probability are left out of the full chart and the export.
 _NEGLIGIBLE = -20.0
+_CANDIDATES = 50  # the fewest coarse trees that `nbest` chooses among
 
 
 @dataclass(frozen=True)
@@ -41,7 +44,6 @@ class LatentPCFG(TreebankParser):
 
     Training follows Petrov and others 2006. The default decoder prunes with the coarse grammar; `viterbi`
     (the best annotated tree), `mbr` and `score` put the whole annotated grammar on the chart.
-    Training and max-rule decoding run their kernels on the CPU, whatever the model's device.
 
     Args:
         words: the pairs (preterminal, terminal) of the training trees.
@@ -62,19 +64,13 @@ class LatentPCFG(TreebankParser):
     ) -> None:
         super().__init__(settings)
         self.coarse, self.words = coarse, [(tag, word) for tag, word in words]
-        inventory, names = coarse.inventory, coarse.lexicon.terminals.names
-        keys: list[RuleKey] = [*inventory.rules, *((root,) for root in inventory.roots)]
-        self._rule_ids = {
-            key: i for i, key in enumerate(keys + [(tag, NOTHING, word) for tag, word in self.words])
-        }
-        rules = [(*rule, NOTHING)[:3] for rule in inventory.rules]
-        rules += [(NOTHING, root, NOTHING) for root in inventory.roots]
-        rules += [(tag, NOTHING, NOTHING) for tag, _ in self.words]
+        self._rule_ids, rules = coarse_rules(coarse.inventory, self.words)
+        names = coarse.lexicon.terminals.names
         pools: dict[tuple[int, str], int] = {}
         self._pools = [
             pools.setdefault((tag, word_shape(names[word])), len(pools)) for tag, word in self.words
         ]
-        layout = Layout(torch.tensor(rules), torch.tensor(sizes))
+        layout = Layout(rules, torch.tensor(sizes))
         self.table = AnnotatedTable(layout, torch.tensor(self._pools), settings)
         self._derived: _Derived | None = None
         # Every stage encodes the corpus anew. Holding the tree keeps its id from being reused.
@@ -117,25 +113,26 @@ class LatentPCFG(TreebankParser):
     def split(self, data: Data) -> None:
         """Double the annotations of every symbol."""
         layout = self.table.layout
-        counts = split_merge.expected_counts(layout, self.table().cpu(), self._gold_batches(data))
+        counts = split_merge.expected_counts(layout, self.table(), self._gold_batches(data))
         self._lay_out(*split_merge.split(layout, counts, self.settings.noise))
 
     def merge(self, data: Data) -> None:
         """Undo the least useful of the latest splits."""
-        layout, weights, batches = self.table.layout, self.table().cpu(), self._gold_batches(data)
-        if layout.sizes.max() > 1:
+        layout, weights, batches = self.table.layout, self.table(), self._gold_batches(data)
+        if layout.width > 1:
             counts = split_merge.expected_counts(layout, weights, batches)
             losses = split_merge.merge_losses(layout, weights, counts, batches)
             self._lay_out(*split_merge.merge(layout, counts, losses, self.settings.merge_fraction))
 
     def count_words(self, data: Data) -> None:
         """Give the lexicon the whole corpus's counts, whichever optimizer ran."""
-        counts = split_merge.expected_counts(self.table.layout, self.table().cpu(), self._gold_batches(data))
+        counts = split_merge.expected_counts(self.table.layout, self.table(), self._gold_batches(data))
         self.table.word_counts.copy_(counts[self.table.first_word :])
         self._derived, self._encoded = None, {}
 
     def _lay_out(self, layout: Layout, counts: Tensor) -> None:
-        self.table = AnnotatedTable(layout, torch.tensor(self._pools), self.settings).to(self.table.logits)
+        pools = torch.tensor(self._pools, device=self.device)
+        self.table = AnnotatedTable(layout, pools, self.settings).to(self.table.logits)
         self.table.fit(counts)
 
     def _gold_batches(self, data: Data) -> list[GoldTrees]:
@@ -147,7 +144,9 @@ class LatentPCFG(TreebankParser):
                 terminals = self.coarse.lexicon.terminals.encode(sentence.words)
                 rows = node_rows(self.coarse.span_tree(sentence), terminals, self._rule_ids)
                 self._encoded[id(sentence.tree)] = sentence.tree, rows
-        return GoldTrees.join([self._encoded[id(sentence.tree)][1] for sentence in sentences])
+        return GoldTrees.join(
+            [self._encoded[id(sentence.tree)][1] for sentence in sentences], self.table.layout
+        )
 
     def encode(self, sentences: Sequence[Sentence]) -> LatentBatch:
         batch = self.tokenize(sentences, self.coarse.lexicon)
@@ -159,7 +158,7 @@ class LatentPCFG(TreebankParser):
             return -self.score(batch.sentences)
         if objective not in ("gold", "count") or batch.gold is None:
             return super().loss(batch, objective)
-        losses = -batch.gold.log_likelihood(self.table.layout, self.table())[0]
+        losses = -batch.gold.chart(self.table.layout, self.table()).log_partition
         return self.coarse.also_count(batch, losses) if objective == "count" else losses
 
     # Parsing
@@ -193,12 +192,53 @@ class LatentPCFG(TreebankParser):
             return super().decode(sentences, decoder)
         trees: list[Tree | None] = [None] * len(sentences)
         for rows, chart in self.coarse.charts(sentences):
-            batch = self.tokenize([sentences[row] for row in rows], self.lexicon)
-            for i, emissions in enumerate(self.lexicon.emissions(batch.tokens, batch.tags)):
-                words, allowed = batch.sentences[i].words, surviving(chart, i, self.settings.pruning)
-                best, _ = self.derived.max_rule.parse(emissions[: len(words)], allowed)
-                trees[rows[i]] = best and untransform(best.to_tree(words, self.coarse.symbols()))
+            emissions = self._emissions([sentences[row] for row in rows])
+            for row, best in zip(rows, self._max_rule(chart, emissions), strict=True):
+                trees[row] = best and untransform(best.to_tree(sentences[row].words, self.coarse.symbols()))
         return trees
+
+    @torch.no_grad()
+    def nbest(self, sentences: Sequence[Sentence], k: int) -> list[list[Parse]]:
+        """The likeliest among the coarse grammar's best trees and the max-rule tree, with annotations summed out."""
+        totals: dict[int, float] = {}
+        for rows, chart in self.charts(sentences):
+            totals.update(zip(rows, chart.log_partition.tolist(), strict=True))
+        parses: list[list[Parse]] = [[] for _ in sentences]
+        for rows, chart in self.coarse.charts(sentences):
+            emissions = self._emissions([sentences[row] for row in rows])
+            candidates = zip(
+                self._max_rule(chart, emissions), chart.topk(max(_CANDIDATES, 2 * k)), strict=True
+            )
+            for row, words, (own, others) in zip(rows, emissions, candidates, strict=True):
+                trees, found = [own, *others], dict[Sentence, Parse]()
+                scores = self._summed(trees, words[: len(sentences[row])]).tolist()
+                for score, tree in sorted(zip(scores, trees, strict=True), key=lambda pair: -pair[0]):
+                    if tree and score > -math.inf:
+                        parsed = self.coarse.annotate(sentences[row], tree)
+                        found.setdefault(parsed, Parse(parsed, score, math.exp(min(score - totals[row], 0))))
+                parses[row] = list(found.values())[:k]
+        return parses
+
+    def _emissions(self, sentences: Sequence[Sentence]) -> Float[Tensor, "batch n T"]:
+        batch = self.tokenize(sentences, self.lexicon)
+        return self.lexicon.emissions(batch.tokens, batch.tags)
+
+    def _max_rule(self, coarse: BaseChart, emissions: Float[Tensor, "batch n T"]) -> list[SpanTree | None]:
+        return self.derived.max_rule.parse(
+            emissions, surviving(coarse, self.settings.pruning), coarse.lengths
+        )
+
+    def _summed(self, trees: Sequence[SpanTree | None], emissions: Float[Tensor, "n T"]) -> Tensor:
+        """The log-probabilities of one sentence's coarse trees. Its positions stand in for words."""
+        inventory, table, places = self.coarse.inventory, self.table, range(len(emissions))
+        words = [
+            (tag, place) for place in places for tag in range(len(inventory.phrases), len(inventory.names))
+        ]
+        rule_ids, rules = coarse_rules(inventory, words)
+        layout = Layout(rules.to(self.device), table.layout.sizes[:-1])
+        weights = torch.cat([self.derived.max_rule.weights[: table.first_word], emissions.flatten()])
+        forest = GoldTrees.join([node_rows(tree, places, rule_ids) for tree in trees], layout)
+        return forest.chart(layout, weights).log_partition
 
 
 class _Derived:
@@ -213,7 +253,9 @@ class _Derived:
         self.names = [marked(model.coarse.symbols()[symbol], [str(number)]) for symbol, number in pairs]
 
     def is_current(self, table: AnnotatedTable) -> bool:
-        return table is self.table and version_of(table.logits) == self.version
+        return (
+            table is self.table and table.layout is self.layout and version_of(table.logits) == self.version
+        )
 
     @cached_property
     def lexicon(self) -> Lexicon:
@@ -224,9 +266,8 @@ class _Derived:
         ]
         lexicon = Lexicon(terminals, tags, self.settings.word_prior, self.settings.refinement_prior)
         lexicon.to(table.logits).requires_grad_(False)
-        words = torch.tensor([word for _, word in self.words])[
-            layout.blocks[table.first_word :] - len(layout.rules)
-        ]
+        words = torch.tensor([word for _, word in self.words], device=table.logits.device)
+        words = words[layout.blocks[table.first_word :] - len(layout.rules)]
         counts = torch.zeros_like(lexicon.logits)
         counts[cast(Tensor, table.groups)[table.first_word :] - first_tag, words] = table.word_counts
         lexicon.fit(counts)
@@ -243,7 +284,7 @@ class _Derived:
     @cached_property
     def rules(self) -> SparseRules:
         weights, nothing = self.table().detach(), len(self.names)
-        index = torch.stack(self.layout.symbols(), 1).to(weights.device)
+        index = torch.stack(self.layout.symbols(), 1)
         has_parent, has_left, has_right = (index != nothing).T
         binary, unary = (
             mask & (weights > _NEGLIGIBLE) for mask in (has_right, has_parent & has_left & ~has_right)

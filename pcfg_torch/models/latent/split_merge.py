@@ -21,11 +21,9 @@ def splittable(layout: Layout) -> Bool[Tensor, " symbols"]:
 def expected_counts(
     layout: Layout, weights: Tensor, batches: Iterable[GoldTrees]
 ) -> Float[Tensor, " entries"]:
-    weights = weights.detach().requires_grad_()
     counts = torch.zeros_like(weights)
-    with torch.enable_grad():
-        for trees in batches:
-            counts += torch.autograd.grad(trees.log_likelihood(layout, weights)[0].sum(), weights)[0]
+    for trees in batches:
+        counts += trees.chart(layout, weights.detach()).expected_counts()["rules"]
     return counts
 
 
@@ -35,7 +33,10 @@ def split(layout: Layout, counts: Float[Tensor, " entries"], noise: float) -> tu
     finer = Layout(layout.rules, (layout.sizes * factor)[:-1])
     shares = counts / factor[layout.rules].prod(1)[layout.blocks]
     counts = shares[finer.project(layout, finer.annotations // 2)]
-    return finer, counts * (1 + noise * (2 * torch.rand_like(counts) - 1))
+    draws = torch.rand_like(counts, device="cpu").to(
+        counts.device
+    )  # so that a seed means one thing everywhere
+    return finer, counts * (1 + noise * (2 * draws - 1))
 
 
 def merge(
@@ -55,23 +56,18 @@ def merge_losses(
     layout: Layout, weights: Tensor, counts: Float[Tensor, " entries"], batches: Iterable[GoldTrees]
 ) -> Float[Tensor, "symbols pairs"]:
     """The log-likelihood lost by merging annotations 2k and 2k + 1, estimated one node at a time."""
-    width = int(layout.sizes.max())
-    frequency = counts.new_zeros(len(layout.sizes), width)
+    frequency = counts.new_zeros(len(layout.sizes), layout.width)
     frequency[layout.coarse, layout.annotations] = torch.bincount(
         layout.symbols()[0], counts, len(layout.coarse)
     )
     shares = frequency.unflatten(1, (-1, 2))
     shares = (shares / shares.sum(-1, keepdim=True)).nan_to_num(0.5)
-    losses = torch.zeros(shares.shape[:2], dtype=torch.float64)
+    losses = shares.new_zeros(shares.shape[:2], dtype=torch.float64)
     for trees in batches:
-        probes = torch.zeros((), dtype=weights.dtype, requires_grad=True)
-        with torch.enable_grad():
-            probes = probes.expand(len(trees.nodes), width)
-            totals, inside = trees.log_likelihood(layout, weights.detach(), probes)
-            (posterior,) = torch.autograd.grad(totals.sum(), probes)
-        inside, posterior = inside.unflatten(1, (-1, 2)), posterior.unflatten(1, (-1, 2))
+        chart, real = trees.chart(layout, weights.detach()), trees.symbols != NOTHING
+        inside = chart.inside[real].softmax(1).nan_to_num_(0.0).unflatten(1, (-1, 2))
+        posterior, symbols = chart.labelled_marginals[real].unflatten(1, (-1, 2)), trees.symbols[real]
         outside = (posterior / inside).nan_to_num_(0.0, 0.0)
-        symbols = layout.rules[:, 0][trees.nodes[:, 0]] % len(layout.sizes)
         merged = (shares[symbols] * inside).sum(-1) * outside.sum(-1)
         ratio = (1 - posterior.sum(-1)).clamp(min=0) + merged
         losses.index_add_(0, symbols, -ratio.clamp(min=torch.finfo(ratio.dtype).tiny).log().double())

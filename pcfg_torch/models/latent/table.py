@@ -22,22 +22,28 @@ class AnnotatedTable(Table):
 
     def __init__(self, layout: Layout, pools: Int[Tensor, " word_rules"], settings: LatentSettings) -> None:
         parents = layout.symbols()[0]
-        super().__init__(torch.zeros(len(layout)), groups=parents)
-        self.layout, self.settings = layout, settings
+        super().__init__(torch.zeros(len(layout), device=parents.device), groups=parents)
+        self._layout, self.settings = layout, settings
         first_rule = len(layout.rules) - len(pools)
         self.first_word = int(layout.starts[first_rule])
         annotation = layout.annotations[parents]
         area = layout.shapes[:, 1:].prod(1)[layout.blocks]
         # The entries of one block that differ only in the parent's annotation share a column.
-        columns = torch.arange(len(layout)) - annotation * area
-        pools = pools[layout.blocks[self.first_word :] - first_rule] * layout.sizes.max()
+        columns = torch.arange(len(layout), device=parents.device) - annotation * area
+        pools = pools[layout.blocks[self.first_word :] - first_rule] * layout.width
         for name, index in (
             ("groups", parents),
             ("columns", columns),
             ("pools", pools + annotation[self.first_word :]),
         ):
             self.register_buffer(name, index, persistent=False)
-        self.register_buffer("word_counts", torch.ones(len(pools)))
+        self.register_buffer("word_counts", torch.ones(len(pools), device=parents.device))
+
+    @property
+    def layout(self) -> Layout:
+        """On the table's device."""
+        self._layout = self._layout.to(self.logits.device)
+        return self._layout
 
     @torch.no_grad()
     def fit(self, counts: Float[Tensor, " entries"], smoothing: float | Tensor = 0.0) -> None:

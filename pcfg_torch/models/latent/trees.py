@@ -1,106 +1,75 @@
-"""The likelihood of gold trees, summed over annotations. Its gradient holds the expected counts."""
+"""Gold trees as forests with one way to build each node, over which the chart sums the annotations."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
 from jaxtyping import Float, Int
 from torch import Tensor
-from torch.autograd.function import once_differentiable
 
 from pcfg_torch.chart import SpanTree
+from pcfg_torch.chart.latent import NO_CHILD, LatentChart, PackedForest
 from pcfg_torch.models.latent.layout import NOTHING, Layout
+from pcfg_torch.models.treebank.inventory import Inventory
 
 # (parent, left, right), (parent, child), (root,) or (preterminal, NOTHING, terminal)
 RuleKey = tuple[int, ...]
 
 
+def coarse_rules(
+    inventory: Inventory, words: Sequence[tuple[int, int]]
+) -> tuple[dict[RuleKey, int], Int[Tensor, "rules 3"]]:
+    """The number of each rule, and their rows for a `Layout`. `words` are pairs (preterminal, terminal)."""
+    keys = [*inventory.rules, *((root,) for root in inventory.roots), *((t, NOTHING, w) for t, w in words)]
+    rules = [(*rule, NOTHING)[:3] for rule in inventory.rules]
+    rules += [(NOTHING, root, NOTHING) for root in inventory.roots]
+    rules += [(tag, NOTHING, NOTHING) for tag, _ in words]
+    return {key: number for number, key in enumerate(keys)}, torch.tensor(rules)
+
+
 def node_rows(tree: SpanTree | None, terminals: Sequence[int], rules: Mapping[RuleKey, int]) -> np.ndarray:
-    """Rows (rule, left node, right node), children first, then the root's rule; none if a rule is unknown."""
-    rows: list[tuple[int, int, int]] = []
+    """Rows (rule, left node, right node, height), children first, then the root's; none if a rule is unknown.
+
+    Nodes are numbered from 1.
+    """
+    rows = [(0, NO_CHILD, NO_CHILD, 0)]
     finished: list[int] = []
     for label, start, _, children in reversed(list(tree.nodes()) if tree else []):
         key = (
             (label, *(child.label for child in children)) if children else (label, NOTHING, terminals[start])
         )
-        left, right, *_ = *(finished.pop() for _ in children), NOTHING, NOTHING
+        left, right, *_ = *(finished.pop() for _ in children), NO_CHILD, NO_CHILD
         finished.append(len(rows))
-        rows.append((rules.get(key, -1), left, right))
-    rows.append((rules.get((tree.label,), -1) if tree else -1, len(rows) - 1, NOTHING))
-    array = np.array(rows, dtype=np.int32)
+        rows.append((rules.get(key, -1), left, right, 1 + max(rows[left][3], rows[right][3])))
+    rows.append((rules.get((tree.label,), -1) if tree else -1, len(rows) - 1, NO_CHILD, 1 + rows[-1][3]))
+    array = np.array(rows[1:], dtype=np.int32)
     return array if array[:, 0].min() >= 0 else array[:0]
 
 
 @dataclass(frozen=True)
 class GoldTrees:
-    """The `node_rows` of a batch, joined, on the CPU."""
+    """A batch of trees, whatever the number of annotations."""
 
-    nodes: Int[Tensor, "nodes 3"]
-    counts: Int[Tensor, " batch"]
+    forest: PackedForest  # whose blocks are still rules
+    symbols: Int[Tensor, "batch nodes"]  # `NOTHING` for roots and padding
 
     @classmethod
-    def join(cls, trees: Sequence[np.ndarray]) -> "GoldTrees":
-        counts = torch.tensor([len(tree) for tree in trees])
-        nodes = torch.from_numpy(np.concatenate(trees)).long()
-        shift = (counts.cumsum(0) - counts).repeat_interleave(counts)
-        nodes[:, 1:] += shift[:, None] * (nodes[:, 1:] != NOTHING)
-        return cls(nodes, counts)
+    def join(cls, trees: Sequence[np.ndarray], layout: Layout) -> "GoldTrees":
+        """From `node_rows`, on the layout's device."""
+        device, counts = layout.rules.device, torch.tensor([len(tree) for tree in trees], device="cpu")
+        rules, lefts, rights, heights = torch.from_numpy(np.concatenate(trees).T.copy()).to(device).long()
+        roots = counts.to(device)
+        nodes = torch.arange(max(int(counts.max()), 1) + 1, device=device)
+        real = (nodes != NO_CHILD) & (nodes <= roots[:, None])
+        rows, parents = real.nonzero().T.contiguous()
+        symbols = torch.full_like(real, NOTHING, dtype=torch.long)
+        symbols[rows, parents] = layout.rules[rules, 0]
+        edges = parents, lefts, rights, rules, heights
+        sizes, starts = torch.ones_like(symbols), counts.cumsum(0) - counts
+        return cls(PackedForest(*edges, sizes, roots.clamp(min=1), starts, counts, width=1), symbols)
 
-    def log_likelihood(
-        self,
-        layout: Layout,
-        weights: Float[Tensor, " entries"],
-        probes: Float[Tensor, "nodes K"] | None = None,
-    ) -> tuple[Float[Tensor, " batch"], Float[Tensor, "nodes K"]]:
-        """Each tree's log-likelihood, and each node's inside values scaled to sum to 1 (on the CPU).
-
-        `probes` are zeros that stand for a log-weight on each annotation of each node: their gradient is
-        the annotations' posterior.
-        """
-        rule, left, right = self.nodes.T
-        size, left_size, right_size = layout.shapes[rule].T
-        nodes = torch.stack([layout.starts[rule], size, left, left_size, right, right_size], 1)
-        totals, inside = _SumAnnotations.apply(
-            weights.cpu(), probes, nodes, self.counts, int(layout.sizes.max())
-        )
-        return totals.to(weights.device), inside
-
-
-class _SumAnnotations(torch.autograd.Function):
-    @staticmethod
-    def forward(
-        ctx: Any, weights: Tensor, probes: Tensor | None, nodes: Tensor, counts: Tensor, width: int
-    ) -> tuple[Tensor, Tensor]:
-        from pcfg_torch.kernels.latent.trees import sum_annotations
-
-        weights = weights.detach().exp()
-        inside, scales = weights.new_zeros(len(nodes) + 1, width), weights.new_empty(len(nodes))
-        inside[NOTHING, 0] = 1
-        sum_annotations(weights.numpy(), nodes.numpy(), inside.numpy(), scales.numpy())
-        owner = torch.repeat_interleave(counts)
-        totals = torch.zeros(len(counts), dtype=torch.float64).index_add_(0, owner, scales.log().double())
-        ctx.save_for_backward(weights, nodes, counts, inside, scales)
-        values = inside[:-1]
-        ctx.mark_non_differentiable(values)
-        ctx.set_materialize_grads(False)
-        return totals.to(weights.dtype).masked_fill_(counts == 0, -torch.inf), values
-
-    @staticmethod
-    @once_differentiable
-    def backward(ctx: Any, upstream: Tensor, _: None) -> tuple[Tensor | None, ...]:
-        from pcfg_torch.kernels.latent.trees import sum_annotations_adjoint
-
-        weights, nodes, counts, inside, scales = ctx.saved_tensors
-        outside, gradient = torch.zeros_like(inside), torch.zeros_like(weights)
-        outside[counts.cumsum(0)[counts > 0] - 1, 0] = upstream[counts > 0]
-        arrays = weights, nodes, inside, scales, outside, gradient
-        sum_annotations_adjoint(*(array.numpy() for array in arrays))
-        return (
-            gradient * weights,
-            (inside * outside)[:-1] if ctx.needs_input_grad[1] else None,
-            None,
-            None,
-            None,
-        )
+    def chart(self, layout: Layout, weights: Float[Tensor, " entries"]) -> LatentChart:
+        """The distribution over each tree's annotations, whose log partition is the tree's log-likelihood."""
+        blocks, sizes = layout.starts.take(self.forest.blocks), layout.sizes.take(self.symbols)
+        return LatentChart(replace(self.forest, blocks=blocks, sizes=sizes, width=layout.width), weights)

@@ -1,0 +1,84 @@
+"""What the tuned paths share: an item's values sum to 1 and have one log scale, under the usual guard."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Collection
+from math import inf
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from pcfg_torch.kernels.latent.packed import NO_CHILD, PackedForest
+from pcfg_torch.kernels.passes import Weights
+from pcfg_torch.kernels.scaled import scaled
+
+
+class Tables(NamedTuple):
+    """Indexed by sentence and item."""
+
+    inside: Tensor  # [B, items, K]
+    scales: Tensor  # the log of what `inside` was divided by, in float64
+    totals: Tensor  # the last of those divisions
+    faintest: Tensor  # the least value before it
+    shares: Tensor  # [B, edges] each edge's scale over that of its item's heaviest
+
+
+class ForestPass(ABC):
+    """Underflow can only lower a total, and adding a floor to each value only raise it: see `kernels.scaled`."""
+
+    def __init__(self, weights: Weights, forest: PackedForest) -> None:
+        self.forest, rules = forest, weights["rules"]
+        self.peak = rules.max().clamp(min=0)
+        self.rules = (rules - self.peak).exp_()
+        self.edge_scores = weights.get("edge_scores")
+        self.factors: Tensor | None = None
+        self.item_peaks: Tensor | None = None
+        if "annotation_scores" in weights:
+            self.factors, self.item_peaks = scaled(weights["annotation_scores"], 1)
+        limits = torch.finfo(rules.dtype)
+        floor = 4 * limits.tiny * int(forest.counts.max()) * forest.width**2
+        self.tables, self.log_partition = self._run(0.0)
+        self.faint = (self.tables.faintest.amin(1) < floor / limits.eps).cpu()
+        self.inexact = self.faint.clone()
+        if self.faint.any():
+            self.inexact &= ~(self._run(floor)[1] <= self.log_partition + 8 * limits.eps).cpu()
+
+    def _run(self, floor: float) -> tuple[Tables, Tensor]:
+        shape, new = self.forest.sizes.shape, self.rules.new_zeros
+        tables = Tables(
+            new(*shape, self.forest.width),
+            new(shape, dtype=torch.float64).fill_(-inf),
+            new(shape),
+            new(shape).fill_(1),
+            new(shape[0], int(self.forest.counts.max())),
+        )
+        tables.inside[:, NO_CHILD, 0], tables.scales[:, NO_CHILD] = 1, 0
+        self._inside(tables, floor)
+        return tables, tables.scales.flatten()[self.forest.all_roots]
+
+    @abstractmethod
+    def _inside(self, tables: Tables, floor: float) -> None:
+        """Fill the tables, adding `floor` to each value before it is scaled."""
+
+    @abstractmethod
+    def _outside(self, outside: Tensor, d_rules: Tensor | None, edge_counts: Tensor | None) -> None:
+        """Carry `outside` from the roots down; times `inside`, it is a posterior. Fill what is not None."""
+
+    def gradients(self, seed: Tensor, names: Collection[str]) -> Weights:
+        outside = torch.zeros_like(self.tables.inside)
+        outside.flatten(0, 1)[self.forest.all_roots, 0] = seed
+        like = {"rules": self.rules, "edge_scores": self.edge_scores}
+        found = {name: x.new_zeros(x.shape) for name, x in like.items() if x is not None and name in names}
+        self._outside(outside, found.get("rules"), found.get("edge_scores"))
+        if "rules" in names:
+            found["rules"] *= self.rules
+        if "annotation_scores" in names:
+            found["annotation_scores"] = self.tables.inside * outside
+            found["annotation_scores"][:, NO_CHILD] = 0
+        return found
+
+    def inside_values(self) -> Tensor | None:
+        """[B, items, K] as logs; None if some were too faint to trust."""
+        if self.faint.any():
+            return None
+        return (self.tables.inside.log() + self.tables.scales[..., None]).to(self.rules.dtype)
