@@ -36,7 +36,7 @@ class StridedChart(HeadedBase):
 
     def _checked(self, weights: Weights, lengths: Tensor) -> Recurrence:
         recurrence = self._recurrence(weights)
-        like = self._zeros().new_empty(0, dtype=torch.float64)
+        like = weights["root"].new_empty(0, dtype=torch.float64)
         inputs.require_memory(recurrence.size * (2 * len(lengths) + 2), like, lengths)
         return recurrence
 
@@ -120,8 +120,8 @@ class StridedChart(HeadedBase):
 
     def _filled_by_reference(self) -> Filled:
         """In the max semiring."""
-        values = torch.cat(list(self._fill(MAX, self.weights, self.lengths)[1].values()), 1)
-        return Filled.from_rows(self._recurrence(self.weights), values, self.lengths)
+        tables = list(self._fill(MAX, self.weights, self.lengths)[1].values())
+        return Filled.from_tables(self._recurrence(self.weights), tables, self.lengths)
 
     def _best(self) -> list[HeadedTree | None]:
         return [trees[0] if trees else None for trees in self._ranked(1)]

@@ -8,7 +8,7 @@ from jaxtyping import Float
 from torch import Tensor, nn
 
 from pcfg_torch.base_model import Batch, Stage
-from pcfg_torch.chart import DependencyChart, SpanTree
+from pcfg_torch.chart import DependencyChart, HeadedTree, SpanTree
 from pcfg_torch.chart.headed_tree import LEFT, RIGHT
 from pcfg_torch.corpus import Sentence, Vocabulary
 from pcfg_torch.grammars.export import rooted_grammar
@@ -69,19 +69,12 @@ class DependencyModel(TaggedModel):
 
     outputs = ("tree", "heads")
 
-    def parse(self, sentences: Sequence[Sentence], decoder: str | None = None) -> list[Sentence | None]:
+    def annotate(self, sentence: Sentence, structure: HeadedTree) -> Sentence:
         """A phrase is named after the tag of its head: `NNP` heads an `NNP_P`."""
-        parses: list[Sentence | None] = []
-        trees = getattr(self(self.encode(sentences)), decoder or self.decoders[0])()
-        for each, tree in zip(sentences, trees, strict=True):
-            if tree is None:
-                parses.append(None)
-                continue
-            names = [name for tag in self.tags(each) for name in (tag, f"{tag}_P")]
-            nodes = [(2 * n.head + bool(n.children), n.start, n.end, len(n.children)) for n in tree.nodes()]
-            brackets = SpanTree.from_preorder(nodes).to_tree(each.words, names)
-            parses.append(Sentence(each.words, each.tags, brackets, tree.heads()))
-        return parses
+        names = [name for tag in self.tags(sentence) for name in (tag, f"{tag}_P")]
+        nodes = [(2 * n.head + bool(n.children), n.start, n.end, len(n.children)) for n in structure.nodes()]
+        brackets = SpanTree.from_preorder(nodes).to_tree(sentence.words, names)
+        return Sentence(sentence.words, sentence.tags, brackets, structure.heads())
 
     def why_no_parse(self, sentence: Sentence) -> str:
         unseen = [tag for tag in self.tags(sentence) if tag not in self.vocabulary]

@@ -32,6 +32,7 @@ class DMVCCM(DependencyModel, CCM):
     Settings = DMVCCMSettings
     max_length = 70
     batch_cells = 20_000
+    parse = DependencyModel.parse  # not the CCM's
 
     def __init__(self, settings: DMVCCMSettings, vocabulary: Vocabulary, events: SpanEvents) -> None:
         super().__init__(settings, vocabulary, events)

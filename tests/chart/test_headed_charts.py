@@ -8,7 +8,9 @@ import torch
 from torch.testing import assert_close
 
 from pcfg_torch.chart import DependencyChart, HeadedChart, HeadedParts, HeadedRules, HeadedTree
-from tests.chart.cases_headed import CASES, derivations
+from pcfg_torch.chart.lexicalized import BilexicalChart, LexicalizedChart
+from tests.chart.cases_headed import CASES, derivations, forests
+from tests.simulated_device import counted
 
 
 def random_arcs(batch, n, scale=1.0):
@@ -67,20 +69,88 @@ def test_a_sentence_with_no_parse_leaves_the_other_alone():
     assert_close(chart.arc_marginals, torch.stack([0 * expected, expected]))
 
 
-def test_arc_marginals_and_mbr():
-    case, trees, probabilities = enumerated("dependencies-cubic")
+@pytest.mark.parametrize("name", ["dependencies-cubic", "dependencies-left", "lexicalized", "bilexical"])
+def test_arc_marginals_and_mbr(name):
+    case, trees, probabilities = enumerated(name)
     chart, marginals = case.chart(case.weights), torch.zeros(4, 4).double()
     cells = {tree: [(h - 1 if h else d, d) for d, h in enumerate(tree.heads())] for tree in trees}
     for tree, probability in zip(trees, probabilities, strict=True):
         for cell in cells[tree]:
             marginals[cell] += probability
     assert_close(chart.arc_marginals[0], marginals)
-    assert chart.mbr() == [max(trees, key=lambda tree: sum(marginals[cell] for cell in cells[tree]))]
+
+    def gain(tree):
+        spans = case.parts(tree) if "lexical" in name else []
+        return sum(marginals[cell] for cell in cells[tree]) + sum(
+            chart.labelled_marginals[0][s] for s in spans
+        )
+
+    assert chart.mbr() == [max(trees, key=gain)]
 
 
-def test_lexicalized_inside_values():
-    case, trees, _ = enumerated("hypergraph")
+def test_labels_and_several_roots_go_from_heads_and_back():
+    for tree in forests(4):
+        assert HeadedTree.from_heads(tree.heads(), several_roots=True).heads() == tree.heads()
+    assert HeadedTree.from_heads([3, 0, 0], several_roots=True) is None  # an arc over a root
+    tree = HeadedTree.from_heads([0, 3, 0], labels=[2, 0, 1], several_roots=True)
+    arcs, root = torch.zeros(1, 3, 3, 3), torch.zeros(1, 3, 3)
+    arcs[0, 2, 1, 0] = root[0, 0, 2] = root[0, 2, 1] = 5
+    chart = DependencyChart(arcs, root, several_roots=True)
+    assert chart.viterbi() == chart.mbr() == [tree] and tree.labels() == (2, 0, 1)
+    assert chart.score([tree]) == 15 and DependencyChart(arcs, root).score([tree]) == -inf
+    assert_close(chart.arc_marginals.sum(1), torch.ones(1, 3))
+    with pytest.raises(ValueError, match="outside root"):
+        chart.score([HeadedTree.from_heads([0, 1, 2], labels=[3, 0, 0])])
+
+
+def test_a_required_bracket_is_not_shared_among_roots():
+    chart = DependencyChart(**random_arcs(1, 4), several_roots=True, required=[[(1, 3)]])
+    assert chart.span_marginals[0, 1, 3].item() == pytest.approx(1)
+
+
+def test_inside_values_of_dependencies_leave_out_the_stops_of_their_head():
+    weights = random_arcs(1, 3)
+    chart = DependencyChart(**weights, order="either")
+    ends = weights["stop"][0, :, 0][range(3), [0, 1, 1]] + weights["stop"][0, :, 1][range(3), [1, 1, 0]]
+    assert_close((chart.inside[0, 0, 3] + ends + weights["root"][0]).logsumexp(0), chart.log_partition[0])
+
+
+def test_the_best_derivation_of_a_bilexical_grammar():
+    case, trees, _ = enumerated("bilexical")
+    chart, w = case.chart(case.weights), case.weights
+
+    def by_rank(tree):
+        return {
+            d.head: w["parent"][0, p.head, p.label]
+            + w["head"][h.label]
+            + w["dependent"][0, side, d.label]
+            + w["words"][0, d.head]
+            for p, h, d, side in tree.attachments()
+        }
+
+    scores = dict(case.enumerate(w, 0))
+    best = max(trees, key=lambda t: scores[t] + sum(r.max() - r.logsumexp(0) for r in by_rank(t).values()))
+    expected = [(best, {word: int(ranks.argmax()) for word, ranks in by_rank(best).items()})]
+    assert chart.best_derivation() == case.chart(w, backend="reference").best_derivation() == expected
+
+
+def test_a_hypergraph_listed_on_the_cpu_takes_weights_on_another_device():
+    case = CASES["hypergraph"](torch.Generator().manual_seed(5), [4, 3], 1.0, 0.0)
+    expected, chart = case.chart(case.weights), case.chart({k: w.to("sim") for k, w in case.weights.items()})
+    with counted() as counts:
+        assert_close(chart.labelled_marginals.cpu(), expected.labelled_marginals)
+    assert counts.launches > 0
+    assert_close(chart.log_prob(chart.viterbi()).cpu(), expected.log_prob(expected.viterbi()))
+    assert_close(chart.inside.cpu(), expected.inside)
+    assert chart.mbr() == expected.mbr()
+
+
+@pytest.mark.parametrize("name", ["hypergraph", "bilexical"])
+def test_lexicalized_inside_values(name):
+    case, trees, _ = enumerated(name)
     weights = {**case.weights, "root": torch.zeros_like(case.weights["root"])}
+    if name == "bilexical":
+        weights["arcs"].diagonal(0, 1, 2).zero_()
     scored = case.enumerate(weights, 0)
     expected = [
         torch.stack([s for tree, s in scored if tree.label == label]).logsumexp(0) for label in (0, 1)
@@ -138,6 +208,12 @@ def test_bad_arguments_are_named(monkeypatch):
         DependencyChart(arcs, root).score([HeadedTree.from_heads([0, 1])])
     with pytest.raises(ValueError, match="symbols under 2"):
         HeadedRules(torch.tensor([[0, 2, 1, 1]]), 2)
+    with pytest.raises(ValueError, match=r"emissions must have shape \[1, 3, 4\]"):
+        LexicalizedChart(torch.zeros(1, 3, 2, 2, 4, 4), torch.zeros(2), torch.zeros(1, 3, 2))
+    with pytest.raises(ValueError, match=r"dependent must have shape \[2, 4, 5\]"):
+        BilexicalChart(
+            torch.zeros(1, 3, 2, 5), torch.zeros(4, 5), torch.zeros(4, 5), torch.zeros(1, 3, 5), arcs[..., :2]
+        )
     monkeypatch.setenv("PCFG_MAX_CHART_GB", "1")
     with pytest.raises(MemoryError, match="PCFG_MAX_CHART_GB"):
         DependencyChart(torch.zeros(1, 400, 400), torch.zeros(1, 400), order="either").viterbi()

@@ -1,8 +1,7 @@
 """Lexicalized grammars in O(n⁴): a dependent's head is summed out before it attaches (Eisner and Satta 1999).
 
 `item[i, j, h, A]` is the phrase A from edge i to edge j with the head h, and is zero for a head outside it.
-`leaf[h, tag]` is a preterminal, the symbol N + tag. Weights under a head meet tables over every word of the
-sentence, not just those of the span, which makes those steps matrix products.
+`leaf[h, tag]` is a preterminal, the symbol N + tag. `h - i` is the place of a head within its span.
 """
 
 from collections.abc import Iterator
@@ -38,14 +37,20 @@ class _Lexicalized(Recurrence):
     def under(self, head: Index) -> Index | int:
         return head if "arcs" in self.weights else 0
 
-    def with_tags_summed(self, rules: Table, *before: Index) -> Table:
-        """From [h, *before, A, head child, dependent]: the head child becomes one of an item's symbols."""
-        *sizes, N, S, _ = rules.shape
-        summed, h = self.table("rules", *sizes, N, N + 1, S), starts(self.longest)
-        A, B, C, tag = over(N), over(N), over(S), over(self.T)
-        summed[h, *before, A, B, C] = rules[h, *before, A, B, C]
-        summed[h, *before, A, N, C] = rules[h, *before, A, N + tag, C] * self.leaf[h, tag]
-        return summed
+    def rules(self, before: Index, dependents: Index) -> Table:
+        """`binary` for some dependents, as [h, A, before, head child, dependent] over an item's head children."""
+        binary, N, C = self.weights["binary"], self.N, dependents - dependents.offset
+        shape = self.longest, N, before.axes[0].size, N + 1, C.axes[0].size
+        rules, h, A, B, tag = (
+            self.table(f"rules {dependents.offset}", *shape),
+            starts(self.longest),
+            over(N),
+            over(N),
+            over(self.T),
+        )
+        rules[h, A, before, B, C] = binary[h, before, A, B, dependents]
+        rules[h, A, before, N, C] = binary[h, before, A, N + tag, dependents] * self.leaf[h, tag]
+        return rules
 
     def finish(self) -> Recurrence:
         root, h, j = self.weights["root"], over(self.longest), 2 + starts(self.longest - 1)
@@ -70,30 +75,23 @@ def head_rules(form: Form) -> Recurrence:
     """Rules depend on the head word, and a dependent's word on its own symbol (Zhu, Bisk and Neubig 2020)."""
     n, _, N, S, _ = dict(form)["binary"]
     r = _Lexicalized(form, n, N, S)
-    item, emissions, word, sides, kinds = r.item, r.weights["emissions"], over(n), over(2), over(2)
-    rules, A, B, C, tag = (
-        r.with_tags_summed(r.weights["binary"], sides),
-        over(N),
-        over(N + 1),
-        over(N),
-        over(r.T),
-    )
+    item, emissions, word, sides = r.item, r.weights["emissions"], over(n), over(2)
+    A, B, C, tag, d = over(N), over(N + 1), over(N), over(r.T), starts(n)
+    to_phrase, to_tag = r.rules(sides, C), r.rules(sides, N + tag)
     phrase = r.table("dependent phrase", n + 1, n + 1, r.heads, N)
-    single, d = r.table("dependent word", 2, n, n, N, N + 1), starts(n)  # with the rule that takes it
+    single = r.table("dependent word", n, n, N, 2, N + 1)  # with the rule that takes it
     tagged = r.leaf[d, tag] * emissions[d, N + tag] * r.optional("arcs", word, d)
-    single[sides, word, d, A, B] = rules[word, sides, A, B, N + tag] * tagged.sum()
+    single[word, d, A, sides, B] = to_tag[word, A, sides, B, tag] * tagged.sum()
 
     for width, i, j, k, h in r.spans():
-        pair = r.table(f"pair {width}", 2, n, n - width + 1, N + 1, N)
-        ways = r.table(f"ways {width}", 2, 2, n, n - width + 1, N)  # by the dependent's kind and side
-        for side, own, other, rest, d in (
-            (LEFT, (k, j), (i, k), (i + 1, j), i),
-            (RIGHT, (i, k), (k, j), (i, j - 1), j - 1),
-        ):
-            pair[side, h, i, B, C] = item[*own, h, B] * phrase[*other, r.under(h), C]
-            ways[0, side, word, i, A] = rules[word, side, A, B, C] * pair[side, word, i, B, C]
-            ways[1, side, h, i, A] = single[side, h, d, A, B] * item[*rest, h, B]
-        item[i, j, h, A] = ways[kinds, sides, h, i, A] * r.scores(i, j, A)
+        pair = r.table(f"pair {width}", n - width + 1, width, 2, N + 1, N)
+        pair[i, h - i, LEFT, B, C] = item[k, j, h, B] * phrase[i, k, r.under(h), C]
+        pair[i, h - i, RIGHT, B, C] = item[i, k, h, B] * phrase[k, j, r.under(h), C]
+        ways = r.table(f"ways {width}", 3, n - width + 1, width, N)
+        ways[0, i, h - i, A] = pair[i, h - i, sides, B, C] * to_phrase[h, A, sides, B, C]
+        ways[1, i, h - i, A] = single[h, i, A, LEFT, B] * item[i + 1, j, h, B]
+        ways[2, i, h - i, A] = single[h, j - 1, A, RIGHT, B] * item[i, j - 1, h, B]
+        item[i, j, h, A] = ways[over(3), i, h - i, A] * r.scores(i, j, A)
         phrase[i, j, r.under(word), C] = item[i, j, h, C] * emissions[h, C] * r.optional("arcs", word, h)
     return r.finish()
 
@@ -104,10 +102,8 @@ def latent_ranks(form: Form) -> Recurrence:
     (n, N, R), (S, _) = dict(form)["parent"], dict(form)["head"]
     r = _Lexicalized(form, n, N, S)
     parent, head, dependent, words = (r.weights[name] for name in ("parent", "head", "dependent", "words"))
-    as_head, as_dependent = (
-        r.table("as head", n + 1, n + 1, n, R),
-        r.table("as dependent", 2, n + 1, n + 1, r.heads, R),
-    )
+    as_head = r.table("as head", n + 1, n + 1, n, R)
+    as_dependent = r.table("as dependent", 2, n + 1, n + 1, r.heads, R)
     word, sides, rank, A, tag = over(n), over(2), over(R), over(N), over(r.T)
 
     def to_ranks(i: Index, j: Index, h: Index, cells: Cells, symbol: Index) -> None:
@@ -118,19 +114,11 @@ def latent_ranks(form: Form) -> Recurrence:
     h = starts(n)
     to_ranks(h, h + 1, h, r.leaf[h, tag], N + tag)
     for width, i, j, k, h in r.spans():
-        count, place = n - width + 1, h - i
-        by_side, joined = (
-            r.table(f"sides {width}", 2, count, width, R),
-            r.table(f"joined {width}", n, count, R),
-        )
-        for side, own, other in ((LEFT, (k, j), (i, k)), (RIGHT, (i, k), (k, j))):
-            by_side[side, i, place, rank] = (
-                as_head[*own, h, rank] * as_dependent[side, *other, r.under(h), rank]
-            )
-        joined[h, i, rank] = by_side[sides, i, place, rank]
-        grown = r.table(f"grown {width}", n, count, N)
-        grown[word, i, A] = parent[word, A, rank] * joined[word, i, rank]
-        r.item[i, j, h, A] = grown[h, i, A] * r.scores(i, j, A)
+        ways = r.table(f"ways {width}", 2, n - width + 1, width, R)
+        ways[LEFT, i, h - i, rank] = as_head[k, j, h, rank] * as_dependent[LEFT, i, k, r.under(h), rank]
+        ways[RIGHT, i, h - i, rank] = as_head[i, k, h, rank] * as_dependent[RIGHT, k, j, r.under(h), rank]
+        joined = ways[sides, i, h - i, rank].sum(sides)
+        r.item[i, j, h, A] = (joined * parent[h, A, rank]).sum(rank) * r.scores(i, j, A)
         if width < n:
             to_ranks(i, j, h, r.item[i, j, h, A], A)
     return r.finish()
@@ -142,18 +130,17 @@ def word_pairs(form: Form) -> Recurrence:
     n, _, N, S, _ = dict(form)["binary"]
     r = _Lexicalized(form, n, N, S)
     item, word, sides, A, B, C, tag = r.item, over(n), over(2), over(N), over(N + 1), over(N), over(r.T)
-    rules, hook = r.with_tags_summed(r.weights["binary"], over(n)), r.table("hook", n + 1, n + 1, n, N, N + 1)
-    d = starts(n)
-    hook[d, d + 1, word, A, B] = (
-        rules[word, d, A, B, N + tag] * (r.leaf[d, tag] * r.optional("arcs", word, d)).sum()
-    )
+    to_phrase, to_tag, d = r.rules(over(n), C), r.rules(over(n), N + tag), starts(n)
+    hook = r.table("hook", n + 1, n + 1, n, N, N + 1)
+    tagged = r.leaf[d, tag] * r.optional("arcs", word, d)
+    hook[d, d + 1, word, A, B] = to_tag[word, A, d, B, tag] * tagged.sum()
+
     for width, i, j, k, h in r.spans():
-        by_side = r.table(f"sides {width}", 2, n, n - width + 1, N)
-        for side, own, other in ((LEFT, (k, j), (i, k)), (RIGHT, (i, k), (k, j))):
-            by_side[side, h, i, A] = hook[*other, h, A, B] * item[*own, h, B]
-        item[i, j, h, A] = by_side[sides, h, i, A] * r.scores(i, j, A)
+        ways = r.table(f"ways {width}", 2, n - width + 1, width, N)
+        ways[LEFT, i, h - i, A] = hook[i, k, h, A, B] * item[k, j, h, B]
+        ways[RIGHT, i, h - i, A] = hook[k, j, h, A, B] * item[i, k, h, B]
+        item[i, j, h, A] = ways[sides, i, h - i, A] * r.scores(i, j, A)
         if width < n:
-            hook[i, j, word, A, B] = (
-                rules[word, h, A, B, C] * (item[i, j, h, C] * r.optional("arcs", word, h)).sum()
-            )
+            dependent = item[i, j, h, C] * r.optional("arcs", word, h)
+            hook[i, j, word, A, B] = to_phrase[word, A, h, B, C] * dependent.sum()
     return r.finish()

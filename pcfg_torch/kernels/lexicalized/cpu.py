@@ -1,20 +1,91 @@
-"""The tensor path in memory from NumPy, whose large pages are several times as quick to clear as torch's."""
+"""The tensor path, but for the steps that are no large matrix product: these take one loop, and no temporary."""
 
+from functools import lru_cache
+from math import prod
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from pcfg_torch.kernels.lexicalized import tensor
+from pcfg_torch.kernels.lexicalized.tensor import ScaledPass
 from pcfg_torch.kernels.passes import Pass, Weights
-from pcfg_torch.kernels.strided.recurrence import Recurrence
+from pcfg_torch.kernels.runtime.cpu import in_parallel, kernel
+from pcfg_torch.kernels.runtime.simd import pointer
+from pcfg_torch.kernels.strided.buffer import Buffer
+from pcfg_torch.kernels.strided.recurrence import Recurrence, Step
+
+_WORTH_THREADS = 2**16  # products
 
 
-class HostPass(tensor.ScaledPass):
-    def _zeros(self) -> Tensor:
-        return torch.from_numpy(np.zeros((len(self.goal), self.recurrence.size)))
+@kernel(fastmath={"reassoc", "contract"})
+def _add_products(axes: np.ndarray, target: np.ndarray, left: np.ndarray, right: np.ndarray) -> None:
+    """target += left · right, over `axes` of (size, three strides). The common last strides get vector loops."""
+    out, a, b, place = pointer(target), pointer(left), pointer(right), np.zeros(len(axes), np.int64)
+    if axes[-1, 2] == 0:  # so that a constant factor is the second
+        a, b, axes = b, a, axes.copy()
+        for axis in range(len(axes)):
+            axes[axis, 2], axes[axis, 3] = axes[axis, 3], axes[axis, 2]
+    count, out_step, a_step, b_step = axes[-1]
+    while True:
+        if out_step == a_step == b_step == 1:
+            for i in range(count):
+                out[i] += a[i] * b[i]
+        elif out_step == a_step == 1 and b_step == 0:
+            factor = b[0]
+            for i in range(count):
+                out[i] += a[i] * factor
+        elif out_step == 0 and a_step == b_step == 1:
+            total = 0.0
+            for i in range(count):
+                total += a[i] * b[i]
+            out[0] += total
+        else:
+            for i in range(count):
+                out[i * out_step] += a[i * a_step] * b[i * b_step]
+        for axis in range(len(axes) - 2, -1, -1):  # an odometer
+            move = 1 if place[axis] < axes[axis, 0] - 1 else -place[axis]
+            place[axis] += move
+            out, a, b = out + move * axes[axis, 1], a + move * axes[axis, 2], b + move * axes[axis, 3]
+            if move == 1:
+                break
+        else:
+            return
+
+
+@lru_cache(maxsize=2**13)
+def _loop_order(sizes: tuple[int, ...], *strides: tuple[int, ...]) -> np.ndarray:
+    """Rows (size, three strides): the longest strides first, and joined where one axis continues another."""
+    order = [(1, 0, 0, 0)]
+    for size, *steps in sorted(zip(sizes, *strides, strict=True), key=lambda axis: -max(axis[1:])):
+        if size > 1:
+            joined = order.pop()[0] if list(order[-1][1:]) == [size * step for step in steps] else 1
+            order.append((size * joined, *steps))
+    return np.array(order)
+
+
+class HostBuffer(Buffer):
+    def _zeros(self, size: int, device: torch.device) -> Tensor:
+        self.array = np.zeros(size)  # NumPy asks for large pages, which are far quicker to clear
+        return torch.from_numpy(self.array)
+
+
+class HostPass(ScaledPass):
+    BUFFER, LEAST_SIDE = HostBuffer, 48
+
+    def _add_broadcast(self, step: Step, *operands: Any) -> None:
+        axes, batch = _loop_order(step.sizes, *(window.strides for _, window in operands)), len(self.lengths)
+        tables = [(buffer.array, *buffer.locate(window)) for buffer, window in operands]
+        threads = min(torch.get_num_threads(), batch) if prod(step.sizes) * batch > _WORTH_THREADS else 1
+
+        def run(thread: int) -> None:
+            for row in range(thread, batch, threads):
+                _add_products(
+                    axes, *[cells[offset + row * strides[0] :] for cells, offset, strides in tables]
+                )
+
+        in_parallel(run, range(threads))
 
 
 def inside_pass(weights: Weights, lengths: Tensor, backend: Any, recurrence: Recurrence) -> Pass:
-    return tensor.inside_pass(weights, lengths, backend, recurrence, HostPass)
+    return HostPass.or_in_logs(weights, lengths, recurrence)

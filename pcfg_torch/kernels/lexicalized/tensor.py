@@ -5,118 +5,125 @@ alike. If what remains could leave the range of float64, the batch runs in logs 
 """
 
 from collections.abc import Collection
-from math import inf
+from functools import lru_cache
+from math import inf, nan, prod
 from typing import Any
 
 import torch
 from torch import Tensor
 
 from pcfg_torch.kernels.passes import Weights
+from pcfg_torch.kernels.strided.buffer import Buffer, BufferPass, Slope, in_shape_of
 from pcfg_torch.kernels.strided.recurrence import Recurrence, Step, Window
-from pcfg_torch.kernels.strided.tensor import BufferPass, LogPass, Slope, add_to, in_shape_of, view
+from pcfg_torch.kernels.strided.tensor import LogPass
+
+Cells = tuple[Buffer, Window]
 
 _WIDEST = 650.0  # in nats; float64 has 708, less room for sums
-_SPAN_WEIGHTS = ("span_scores", "label_scores")
+_ITEMS = ("item", "leaf")  # no product has more than two of these, nor any weight twice
 
 
-def _product(left: Tensor, right: Tensor, shape: torch.Size) -> Tensor | None:
-    """Summed to a shape, if that is a matrix product; a broadcast does better on anything else."""
-    a, b, out = ([axis for axis, size in enumerate(s) if size > 1] for s in (left.shape, right.shape, shape))
-    if not (set(a) & set(b) - set(out) and set(a) & set(out) - set(b) and set(b) & set(out) - set(a)):
-        return None
-    out = [axis for axis in out if axis in a or axis in b]
-    found = torch.einsum(left.squeeze(), a, right.squeeze(), b, out)
-    return found[tuple(slice(None) if axis in out else None for axis in range(len(shape)))]
+@lru_cache(maxsize=2**13)
+def _axes(sizes: tuple[int, ...], *strides: tuple[int, ...]) -> tuple[list[int], list[int], list[int], int]:
+    """Those of a product and of its two factors, the batch being 0; and its shortest side as a matrix product."""
+    out, a, b = ({axis + 1 for axis, size in enumerate(sizes) if size > 1 and own[axis]} for own in strides)
+    least = min(
+        prod(sizes[axis - 1] for axis in side) for side in ((a & b) - out, (a & out) - b, (b & out) - a)
+    )
+    return [0, *sorted(out & (a | b))], [0, *sorted(a)], [0, *sorted(b)], least
 
 
 class ScaledPass(BufferPass):
+    LEAST_SIDE = 2  # of a matrix product
+
     def __init__(self, weights: Weights, lengths: Tensor, recurrence: Recurrence) -> None:
         super().__init__(weights, lengths, recurrence)
-        self.values = self._with(self._zeros(), weights)
-        offset, depth = self._scale(lengths.to(self.values.device))
+        self.values = values = self._buffer(weights)
+        offset, spread = self._scale()
         for step in recurrence.steps:
-            self._add(self.values, step, step.target, (self.values, step.left), (self.values, step.right))
-        self.total = self.values.gather(1, self.goal)
-        self.log_partition = self.total[:, 0].log() + offset
-        # No product has more than two items, or any weight twice.
-        items = torch.cat([self._table(self.values, name) for name in ("item", "leaf")], 1)
+            self._add(step, (values, step.target), (values, step.left), (values, step.right))
+        self.total = self._totals(values)
+        self.log_partition = self.total.log() + offset
+        items = torch.cat([values[name] for name in _ITEMS], 1)
         least, most = items.masked_fill_(items == 0, 1).aminmax(dim=1)
-        self.in_range = bool(((depth - 2 * least.log() < _WIDEST) & (2 * most.log() < _WIDEST)).all())
+        self.in_range = bool((torch.maximum(spread - 2 * least.log(), 2 * most.log()) < _WIDEST).all())
 
-    def _scale(self, lengths: Tensor) -> tuple[Tensor, Tensor]:
-        """Leaves the weights as numbers up to 1; returns the log of what a tree lost, and the sum of their spreads."""
-        n, tables = self.recurrence.longest, {name: self._table(self.values, name) for name in self.weights}
-        offset, depth = self.values.new_zeros(2, len(lengths))
+    def _scale(self) -> tuple[Tensor, Tensor]:
+        """Makes the weights numbers up to 1. Returns the log of what a tree loses, and the sum of their spreads."""
+        tables, lengths = {name: self.values[name] for name in self.weights}, self.lengths[:, 0]
+        offset, spread = self.values.cells.new_zeros(2, len(lengths))
         # Each word has one factor from these, and words differ most, so each gets its own peak.
         by_word = ["emissions"] if "emissions" in tables else ["words", "root"] if "words" in tables else []
-        if by_word:
-            words = [tables[name].unflatten(1, (n, -1)) for name in by_word]
+        if words := [tables[name].unflatten(1, (self.recurrence.longest, -1)) for name in by_word]:
             peaks = torch.cat(words, 2).amax(2, keepdim=True).nan_to_num_(neginf=0)
             offset += peaks.sum((1, 2))
             for table in words:
                 table -= peaks
-        uses = {"root": 1, "arcs": lengths} | dict.fromkeys(_SPAN_WEIGHTS, 2 * lengths - 1)
+        uses = {"root": 1, "arcs": lengths, "span_scores": 2 * lengths - 1, "label_scores": 2 * lengths - 1}
         for name, table in tables.items():
-            if name not in by_word:
-                peak = table.amax(1).nan_to_num_(neginf=0)
-                offset += peak * uses.get(name, lengths - 1)
-                table -= peak[:, None]
-            depth -= table.nan_to_num(torch.nan, inf, 0).amin(1)
-            table.exp_()
-        self._table(self.values, "one").fill_(1)
-        return offset, depth
+            if name in by_word:
+                spread -= table.nan_to_num(nan, inf, 0).amin(1)
+                continue
+            weight = self.weights[name].reshape(-1, table.shape[1])  # often half the size of its table
+            peak = weight.amax(1).nan_to_num_(neginf=0).double()
+            offset += peak * uses.get(name, lengths - 1)
+            spread += (peak - weight.nan_to_num(nan, -inf, inf).amin(1)).clamp_(min=0)
+            table -= peak[:, None]
+        self.values.weights.exp_()
+        return offset, spread
 
-    def _add(self, cells: Tensor, step: Step, window: Window, *factors: tuple[Tensor, Window]) -> None:
-        """Adds the product of two factors to the window, summed over the axes that it lacks."""
-        if factors[1][1].table == "one" and factors[1][0] is self.values:
-            return add_to(cells, step, window, view(factors[0][0], step, factors[0][1]))
-        left, right = (view(source, step, own) for source, own in factors)
-        if (product := _product(left, right, view(cells, step, window).shape)) is not None:
-            return add_to(cells, step, window, product)
-        return add_to(cells, step, window, left, right)
+    def _add(self, step: Step, target: Cells, left: Cells, right: Cells) -> None:
+        """Adds the product to the target, summed over the axes that it lacks."""
+        out, a, b, least_side = _axes(step.sizes, target[1].strides, left[1].strides, right[1].strides)
+        if least_side < self.LEAST_SIDE:
+            return self._add_broadcast(step, target, left, right)
+        axes = list(range(1 + len(step.sizes)))
+        first, second = (cells.view(step, window).squeeze(axes[1:]) for cells, window in (left, right))
+        product = torch.einsum(first, a, second, b, out)
+        target[0].add(step, target[1], product[tuple(slice(None) if axis in out else None for axis in axes)])
+
+    def _add_broadcast(self, step: Step, target: Cells, left: Cells, right: Cells) -> None:
+        """What is no matrix product."""
+        target[0].add(step, target[1], left[0].view(step, left[1]), right[0].view(step, right[1]))
 
     def along(self, tangents: Weights) -> Slope:
-        values, slopes = self.values, self._with(self._zeros(), tangents)
-        weights = slice(self.recurrence.total.cells.start)
-        slopes[:, weights] *= values[:, weights]
+        values, slopes = self.values, self._buffer(tangents)
+        slopes.weights.mul_(values.weights)
         for step in self.recurrence.steps:
-            for moved, other in self._takers(step, tangents):
-                self._add(slopes, step, step.target, (slopes, moved), (values, other))
-        return Slope(self, (slopes.gather(1, self.goal) / self.total)[:, 0], slopes)
+            for moved, other in self._factors_among(step, tangents):
+                self._add(step, (slopes, step.target), (slopes, moved), (values, other))
+        return Slope(self, self._totals(slopes) / self.total, slopes)
 
-    def gradients(self, seed: Tensor, names: Collection[str], slopes: Tensor | None = None) -> Weights:
+    def gradients(self, seed: Tensor, names: Collection[str], slopes: Buffer | None = None) -> Weights:
         """The outside values times the inside values; given the cells' tangents, the derivative of that."""
         values, inverse = self.values, self.total.reciprocal().masked_fill_(self.total == 0, 0)
-        top = seed[:, None] * inverse
-        outside = changes = self._zeros().scatter_(1, self.goal, top)
+        outside = changes = self._with_totals(seed * inverse)
         if slopes is not None:
-            changes = self._zeros().scatter_(1, self.goal, -top * (slopes.gather(1, self.goal) * inverse))
+            changes = self._with_totals(-seed * inverse * (self._totals(slopes) * inverse))
         for step in reversed(self.recurrence.steps):
-            if step.target.table in ("item", "leaf"):  # nothing bounds the outside value of a zero
-                zero = view(values, step, step.target) == 0
-                for cells in {id(each): each for each in (outside, changes)}.values():
-                    view(cells, step, step.target).masked_fill_(zero, 0)
-            for taker, other in self._takers(step, names):
-                self._add(outside, step, taker, (outside, step.target), (values, other))
+            if step.target.table in _ITEMS:  # nothing bounds the outside value of a zero
+                zero = values.view(step, step.target) == 0
+                for buffer in {outside, changes}:
+                    buffer.view(step, step.target).masked_fill_(zero, 0)
+            for own, other in self._factors_among(step, names):
+                self._add(step, (outside, own), (outside, step.target), (values, other))
                 if slopes is not None:
-                    self._add(changes, step, taker, (changes, step.target), (values, other))
-                    if other.table != "one":
-                        self._add(changes, step, taker, (outside, step.target), (slopes, other))
-        found = {name: self._table(changes, name).mul_(self._table(values, name)) for name in names}
+                    self._add(step, (changes, own), (changes, step.target), (values, other))
+                    self._add(step, (changes, own), (outside, step.target), (slopes, other))
+        changes.weights.mul_(values.weights)
         if slopes is not None:
-            for name, counts in found.items():
-                counts.addcmul_(self._table(outside, name), self._table(slopes, name))
-        return {name: in_shape_of(self.weights[name], counts) for name, counts in found.items()}
+            changes.weights.addcmul_(outside.weights, slopes.weights)
+        return {name: in_shape_of(self.weights[name], changes[name]) for name in names}
+
+    @classmethod
+    def or_in_logs(cls, weights: Weights, lengths: Tensor, recurrence: Recurrence) -> "ScaledPass | LogPass":
+        if (scaled := cls(weights, lengths, recurrence)).in_range:
+            return scaled
+        del scaled
+        return LogPass(weights, lengths, recurrence)
 
 
 def inside_pass(
-    weights: Weights,
-    lengths: Tensor,
-    backend: Any,
-    recurrence: Recurrence,
-    kind: type[ScaledPass] = ScaledPass,
+    weights: Weights, lengths: Tensor, backend: Any, recurrence: Recurrence
 ) -> ScaledPass | LogPass:
-    if (scaled := kind(weights, lengths, recurrence)).in_range:
-        return scaled
-    del scaled
-    return LogPass(weights, lengths, recurrence)
+    return ScaledPass.or_in_logs(weights, lengths, recurrence)

@@ -5,6 +5,7 @@ from importlib import import_module
 from typing import NamedTuple
 
 import numpy as np
+import torch
 from torch import Tensor
 
 from pcfg_torch.kernels.strided.recurrence import Recurrence
@@ -37,10 +38,11 @@ class Filled(NamedTuple):
     goal: np.ndarray  # the cell of each sentence's total
 
     @classmethod
-    def from_rows(cls, recurrence: Recurrence, values: Tensor, lengths: Tensor) -> "Filled":
-        """From [B, cells] on any device, in one copy."""
-        rows, goal = np.arange(len(lengths)), recurrence.total.cells.start + lengths.numpy()
-        return cls(listing(recurrence), values.cpu().double().numpy()[..., None], rows, 0 * rows, goal)
+    def from_tables(cls, recurrence: Recurrence, tables: list[Tensor], lengths: Tensor) -> "Filled":
+        """From tables [B, cells] on any device, in one copy."""
+        values, rows = torch.cat(tables, 1).cpu().double().numpy(), np.arange(len(lengths))
+        goal = recurrence.total.cells.start + lengths.numpy()
+        return cls(listing(recurrence), values[..., None], rows, 0 * rows, goal)
 
     def drawn(self, k: int, seed: int) -> Derivations:
         """From tables filled in the log semiring."""

@@ -1,4 +1,4 @@
-"""Two functions of float64 vectors, for arguments of at least 1. NaN stays NaN, and 0 gives a finite log."""
+"""Two functions of positive float64 vectors. The log is for arguments of at least 1, and is finite at 0."""
 
 import math
 from typing import Any

@@ -150,13 +150,10 @@ class LexicalizedPCFG(TreebankParser):
         for rows in batch_by_length(lengths, max(1, _CHART_VALUES // len(self.symbols()))):
             yield rows, self(self.tokenize([sentences[row] for row in rows], self.lexicon))
 
-    def parse(self, sentences: Sequence[Sentence], decoder: str | None = None) -> list[Sentence | None]:
-        """Trees, with the dependencies that the head rules read off them."""
-        rules = cast(HeadRules, self.coarse.transform.head_rules)
-        return [
-            replace(each, heads=rules.heads(each.tree)) if each and each.tree else None
-            for each in super().parse(sentences, decoder)
-        ]
+    def with_tree(self, sentence: Sentence, tree: Tree) -> Sentence:
+        """With the dependencies that the head rules read off the tree."""
+        parsed, rules = super().with_tree(sentence, tree), cast(HeadRules, self.coarse.transform.head_rules)
+        return replace(parsed, heads=rules.heads(cast(Tree, parsed.tree)))
 
     @torch.no_grad()
     def sample(

@@ -1,0 +1,109 @@
+"""What the passes made of tensor operations share: a number for each cell of each sentence, in one tensor."""
+
+from collections.abc import Collection
+from math import inf
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from pcfg_torch.kernels.passes import Weights
+from pcfg_torch.kernels.strided.recurrence import Recurrence, Step, Window
+
+
+class Buffer:
+    """The tables one after another, each [B, cells]. They start as zeros."""
+
+    def __init__(self, recurrence: Recurrence, batch: int, device: torch.device) -> None:
+        self.tables, self.batch = recurrence.tables, batch
+        self.cells = self._zeros(batch * recurrence.size, device)
+        self.weights, self.items = self.cells.tensor_split([batch * recurrence.total.cells.start])
+
+    def _zeros(self, size: int, device: torch.device) -> Tensor:
+        return torch.zeros(size, dtype=torch.float64, device=device)
+
+    def __getitem__(self, name: str) -> Tensor:
+        cells = self.tables[name].cells
+        return self.cells[self.batch * cells.start : self.batch * cells.stop].view(self.batch, -1)
+
+    def locate(self, window: Window) -> tuple[int, tuple[int, ...]]:
+        """Its offset, and its strides with the batch's first."""
+        table = self.tables[window.table]
+        return window.offset + (self.batch - 1) * table.cells.start, (table.size, *window.strides)
+
+    def view(self, step: Step, window: Window) -> Tensor:
+        """[B, *axes of the step], of size 1 along those that the window does not run over."""
+        offset, strides = self.locate(window)
+        sizes = [
+            size if stride else 1 for size, stride in zip((self.batch, *step.sizes), strides, strict=True)
+        ]
+        return self.cells.as_strided(sizes, strides, offset)
+
+    def add(self, step: Step, window: Window, amounts: Tensor, scale: Tensor | None = None) -> None:
+        """Adds `amounts * scale` to the window, summed over the axes that it lacks."""
+        target = self.view(step, window)
+        if scale is not None:
+            if (
+                not window.repeats
+                and tuple(map(max, amounts.shape, scale.shape, target.shape)) == target.shape
+            ):
+                target.addcmul_(amounts, scale)
+                return
+            amounts = scale * amounts
+        if summed := [axis for axis, size in enumerate(target.shape) if size < amounts.shape[axis]]:
+            amounts = amounts.sum(summed, keepdim=True)
+        if not window.repeats:
+            target.add_(amounts)
+            return
+        table = self.tables[window.table]
+        places = torch.arange(table.size, device=target.device)
+        index = places.as_strided(target.shape[1:], window.strides, window.offset - table.cells.start)
+        self[window.table].index_add_(1, index.flatten(), amounts.expand_as(target).flatten(1))
+
+
+class BufferPass:
+    BUFFER = Buffer
+
+    def __init__(self, weights: Weights, lengths: Tensor, recurrence: Recurrence) -> None:
+        self.weights, self.recurrence = weights, recurrence
+        self.inexact = torch.zeros_like(lengths, dtype=torch.bool)
+        self.lengths = lengths[:, None].to(weights["root"].device)
+
+    def _buffer(self, given: Weights) -> Buffer:
+        buffer = self.BUFFER(self.recurrence, len(self.lengths), self.lengths.device)
+        for name, weight in given.items():
+            buffer[name].copy_(weight.reshape(-1, buffer[name].shape[1]))
+        return buffer
+
+    def _totals(self, buffer: Buffer) -> Tensor:
+        return buffer["total"].gather(1, self.lengths)[:, 0]
+
+    def _with_totals(self, totals: Tensor) -> Buffer:
+        buffer = self._buffer({})
+        buffer["total"].scatter_(1, self.lengths, totals[:, None].double())
+        return buffer
+
+    def _factors_among(self, step: Step, names: Collection[str]) -> list[tuple[Window, Window]]:
+        """The factors that are items or the named weights, each with the other factor."""
+        pairs, first_item = (
+            [(step.left, step.right), (step.right, step.left)],
+            self.recurrence.total.cells.start,
+        )
+        return [(own, other) for own, other in pairs if own.offset >= first_item or own.table in names]
+
+
+class Slope:
+    """A pass, and the tangents of its cells in that pass's own form."""
+
+    def __init__(self, inside: Any, slope: Tensor, tangents: Any) -> None:
+        self.inside, self.tangents = inside, tangents
+        self.slope = slope.masked_fill(inside.log_partition == -inf, 0)
+
+    def gradients(self, seed: Tensor, names: Collection[str]) -> Weights:
+        return self.inside.gradients(seed, names, self.tangents)
+
+
+def in_shape_of(weight: Tensor, counts: Tensor) -> Tensor:
+    """A copy of [B, cells], summed over the batch if the weight is shared."""
+    counts = counts if counts.numel() == weight.numel() else counts.sum(0)
+    return counts.reshape(weight.shape).to(weight.dtype, copy=True)
