@@ -1,4 +1,3 @@
-# ruff: noqa: E501
 import gzip
 import math
 import random

@@ -1,8 +1,12 @@
 """How the dense CPU kernel lays out its data.
 
-N and T, padded to whole vectors, are P and Q. Rules are a matrix with a column for each parent and a row for each
-pair of children: first the P * P pairs of nonterminals, then for each preterminal a block of rows for its
-siblings: P nonterminals to its right, P to its left, Q preterminals to its right, and one unused.
+N and T, padded to whole vectors, are P and Q. The rules are packed into one array, which all products read as it is:
+
+- for each parent, a row of its rules with two nonterminal children [N, P], then with two preterminals [T, Q];
+- for each preterminal, a row of its rules [side, parent, P] with a nonterminal to its right, or to its left.
+
+A word's weights times the latter rows are its matrices, from a sibling to their parent. Padding in cells, words
+and rules is zero; padding in anything else may hold any value, and is never used.
 """
 
 from typing import NamedTuple
@@ -10,16 +14,27 @@ from typing import NamedTuple
 import numpy as np
 
 from pcfg_torch.kernels.runtime.cpu import kernel
-from pcfg_torch.kernels.runtime.simd import exp, lanes, load, padded, pointer, splat, store
+from pcfg_torch.kernels.runtime.simd import (
+    exp,
+    lanes,
+    load,
+    load_some,
+    padded,
+    pointer,
+    splat,
+    store,
+    store_some,
+)
 from pcfg_torch.kernels.runtime.small_gemm import Pointer, fill, transpose
 
-PAIR_BLOCK = 64  # spans whose pairs of children are added to the rules' adjoint at once
+SPAN_BLOCK = 60  # spans whose pairs of children are added to the rules' adjoint at once
+PAIR_BLOCK = 1024  # pairs of children that are formed at once, so that they stay in the second-level cache
 
 
 class Batch(NamedTuple):
     """The scaled inputs; `spans` and `labels` are empty if there are none."""
 
-    binary: np.ndarray  # still logs: a thread scales one grammar at a time, by its entry in `peaks`
+    binary: np.ndarray  # still logs, which packing scales by their entry in `peaks`
     peaks: np.ndarray
     words: np.ndarray
     root: np.ndarray
@@ -33,13 +48,14 @@ class Tables(NamedTuple):
 
     cells: np.ndarray  # [..., P]; a span's inside values are its cell times 2 ** exponent
     exponents: np.ndarray
+    tops: np.ndarray  # the exponent of its heaviest split
     gains: np.ndarray  # what the sum over rules was multiplied by to make the cell
     totals: np.ndarray
     faintest: np.ndarray
 
 
 class Counts(NamedTuple):
-    binary: np.ndarray
+    binary: np.ndarray  # for grammars that belong to one sentence, or else empty
     words: np.ndarray
     root: np.ndarray
     nodes: np.ndarray
@@ -52,103 +68,128 @@ class Sizes(NamedTuple):
     T: int
     P: int
     Q: int
-    pair: int  # the stride of a span's P * P sums over split points
-    word: int  # the stride of a word's matrix, from siblings to parents
-    rules: int  # the number of rows of rules
+    parent: int  # the stride of a parent's rules
+    word: int  # of a preterminal's rules, and of a word's matrices
+    word_rules: int  # where the preterminals' rules start
+    rules: int  # the size of all rules
+    pair: int  # the stride of a span's block of pairs
+    edges: int  # the span [i, j) of sentence b is number (b * edges + i) * edges + j
+    group: int  # the number of sentences that meet the rules together
 
     @classmethod
-    def of(cls, N: int, T: int, itemsize: int) -> "Sizes":
+    def of(cls, N: int, T: int, itemsize: int, longest: int, group: int) -> "Sizes":
         P, Q, width = (padded(count, itemsize) for count in (N, T, 1))
-        siblings = 2 * P + Q + 1
-        return cls(N, T, P, Q, P * P + width, siblings * P, (P * P + Q * siblings) | width)
+        line = 64 // itemsize
+        parent, word, pair = (
+            (-(-size // line) | 1) * line
+            for size in (N * P + T * Q, 2 * N * P, max(PAIR_BLOCK, width * max(P, Q)))
+        )
+        return cls(N, T, P, Q, parent, word, P * parent, P * parent + Q * word, pair, longest + 1 | 1, group)
 
-    def scratch(self, posts: int, outside: bool) -> dict[str, tuple[int, ...]]:
-        """The shapes of `Scratch` for sentences with up to so many boundaries."""
-        P, Q = self.P, self.Q
-        shapes = {
-            "by_parent": (P, self.rules),
-            "by_children": (self.rules, P),
-            "matrices": (posts, self.word),
-            "pairs": (max(posts, PAIR_BLOCK) + 1, self.pair),
-            "rows": (posts + 1, max(P, Q)),
-            "shares": (posts,),
-            "weighted": (posts, P),
+    def scratch(self, own_rules: bool, outside: bool) -> dict[str, tuple[int, ...]]:
+        """The shapes of `Scratch`."""
+        words = self.group * self.edges
+        rows = max(words, SPAN_BLOCK)
+        return {
+            "rules": (self.rules * own_rules,),
+            "spans": (words * self.edges * 6,),
+            "words": (words, self.Q),
+            "matrices": (words + 2, self.word),
+            "pairs": (rows + 1, self.pair),
+            "sums": (rows, self.P),
+            "weighted": (self.edges, max(self.P, self.Q)),
+            "squares": (2, self.P, self.Q),
+            "d_cells": (words * outside, self.edges, self.P),
+            "d_words": (words, self.Q),
         }
-        adjoints = {
-            "by_tag": (self.word, Q),
-            "by_sibling": (posts, P, 2 * P + Q),
-            "d_rules": (self.rules, P),
-            "d_cells": (posts, posts, P),
-        }
-        return shapes | {name: (shape[0] * outside, *shape[1:]) for name, shape in adjoints.items()}
 
 
 class Scratch(NamedTuple):
-    """One thread's working memory. `d_x` is the adjoint of x."""
+    """One thread's working memory, for one group of sentences. `d_x` is the adjoint of x."""
 
-    by_parent: np.ndarray  # the rules, transposed
-    by_children: np.ndarray  # the rules
-    matrices: np.ndarray  # for each word, from its sibling to its parent; in the outside pass, their adjoints
-    pairs: np.ndarray  # for each span of a width, the sum over split points of left times right child
-    rows: np.ndarray  # a vector for each span of a width or each word, and one to spare
-    shares: np.ndarray  # each split point's weight in the current span
-    weighted: np.ndarray  # the children on one side, times their shares
-    by_tag: np.ndarray  # the preterminals' rules, transposed
-    by_sibling: np.ndarray  # `matrices`, each transposed
-    d_rules: np.ndarray
+    rules: np.ndarray  # packed, if each sentence has its own
+    spans: np.ndarray  # room to list half of `edges` spans a word, each as six integers of 8 bytes
+    words: np.ndarray
+    matrices: np.ndarray  # each word's; late in the outside pass, their adjoints
+    pairs: np.ndarray  # for each span, a block of the sums over split points of left times right child
+    sums: np.ndarray  # for each span, the sums over rules, or their adjoint
+    weighted: np.ndarray  # a vector for each split point, times its share
+    squares: np.ndarray  # for transposing rules
     d_cells: np.ndarray
+    d_words: np.ndarray
 
 
 @kernel
-def _move(sizes: Sizes, natural: Pointer, packed: Pointer, unpack: bool) -> None:
-    """Copy one parent's rules from `natural` [S, S] to `packed`, or back."""
-    N, T, P, siblings = sizes.N, sizes.T, sizes.P, sizes.word // sizes.P
-    S, words = N + T, P * P
-    blocks = (  # rows, columns, where they start in `natural` and in `packed`, and the strides in `packed`
-        (N, N, 0, 0, P, 1),
-        (T, N, N * S, words, siblings, 1),
-        (N, T, N, words + P, 1, siblings),
-        (T, T, N * S + N, words + 2 * P, siblings, 1),
-    )
-    for rows, columns, origin, place, row_step, column_step in blocks:
-        for row in range(rows):
-            a, b = natural + (origin + row * S), packed + (place + row * row_step)
-            source, source_step, target, target_step = (
-                (b, column_step, a, 1) if unpack else (a, 1, b, column_step)
-            )
-            if column_step == 1 and columns >= lanes(a):
-                for column in range(0, columns, lanes(a)):
-                    start = min(column, columns - lanes(a))
-                    store(target + start, load(source + start))
-            else:
-                for column in range(columns):
-                    target[column * target_step] = source[column * source_step]
+def _exponentiate(count: int, shift: float, source: Pointer, target: Pointer) -> None:
+    for i in range(0, count, lanes(source)):
+        store(target + i, exp(load_some(source + i, count - i, -np.inf) + splat(source, shift)))
 
 
 @kernel
-def pack_rules(sizes: Sizes, batch: Batch, row: int, scratch: Scratch) -> None:
-    """Scale a sentence's grammar into `by_parent` and `by_children`."""
-    grammar, by_parent = row % len(batch.binary), pointer(scratch.by_parent)
-    shift = splat(by_parent, -batch.peaks[grammar])
-    for parent in range(sizes.P):
-        packed = by_parent + parent * sizes.rules
-        fill(sizes.rules, -np.inf, packed)
-        if parent < sizes.N:
-            _move(sizes, pointer(batch.binary[grammar, parent]), packed, np.bool_(False))
-        for i in range(0, sizes.rules, lanes(packed)):
-            store(packed + i, exp(load(packed + i) + shift))
-    transpose(sizes.P, sizes.rules, (by_parent, sizes.rules), (pointer(scratch.by_children), sizes.P))
+def pack_rules(
+    sizes: Sizes,
+    parents: tuple[int, int],
+    squares: np.ndarray,
+    binary: np.ndarray,
+    peak: float,
+    out: np.ndarray,
+) -> None:
+    """Scale and pack a range of parents' rules from `binary` [N, S, S]."""
+    N, T, P, Q, S = sizes.N, sizes.T, sizes.P, sizes.Q, sizes.N + sizes.T
+    fill(P * Q, 0.0, pointer(squares))
+    for parent in range(*parents):
+        logs, own = pointer(binary) + parent * S * S, pointer(out) + parent * sizes.parent
+        by_word = pointer(out) + (sizes.word_rules + parent * P)
+        for left in range(N):
+            _exponentiate(N, -peak, logs + left * S, own + left * P)
+            _exponentiate(T, -peak, logs + (left * S + N), pointer(squares) + left * Q)
+        transpose(P, Q, (pointer(squares), Q), (by_word + N * P, sizes.word))
+        for tag in range(T):
+            _exponentiate(N, -peak, logs + (N + tag) * S, by_word + tag * sizes.word)
+            _exponentiate(T, -peak, logs + ((N + tag) * S + N), own + (N * P + tag * Q))
 
 
 @kernel
-def unpack_counts(sizes: Sizes, scratch: Scratch, counts: np.ndarray) -> None:
-    """Write the rules times their adjoint to `counts` [N, S, S], clear the adjoint, and spoil `by_parent`."""
-    d_rules = pointer(scratch.d_rules)
-    rules = pointer(scratch.by_children)
-    by_parent = pointer(scratch.by_parent)
-    for i in range(0, scratch.d_rules.size, lanes(rules)):
-        store(d_rules + i, load(d_rules + i) * load(rules + i))
-    transpose(sizes.rules, sizes.P, (d_rules, sizes.P), (by_parent, sizes.rules))
-    for parent in range(sizes.N):
-        _move(sizes, pointer(counts[parent]), by_parent + parent * sizes.rules, np.bool_(True))
-    fill(scratch.d_rules.size, 0.0, d_rules)
+def _count(
+    count: int, rules: Pointer, d_rules: tuple[Pointer, int, int], place: int, target: Pointer, room: int
+) -> None:
+    """Rules times the sum of their adjoints' copies. It may write past `count`, though not past `room`."""
+    first, copies, stride = d_rules
+    for i in range(0, count, lanes(rules)):
+        adjoint = load(first + (place + i))
+        for copy in range(1, copies):
+            adjoint = adjoint + load(first + (copy * stride + place + i))
+        store_some(target + i, room - i, adjoint * load(rules + (place + i)))
+
+
+@kernel
+def unpack_counts(
+    sizes: Sizes,
+    parents: tuple[int, int],
+    squares: np.ndarray,
+    packed: np.ndarray,
+    d_packed: np.ndarray,
+    out: np.ndarray,
+) -> None:
+    """Write a range of parents' counts to `out` [N, S, S], in order. `d_packed` has a row for each thread."""
+    N, T, P, Q, S = sizes.N, sizes.T, sizes.P, sizes.Q, sizes.N + sizes.T
+    rules, d_rules = pointer(packed), (pointer(d_packed), len(d_packed), sizes.rules)
+    by_tag, by_left = pointer(squares), pointer(squares) + P * Q
+    for parent in range(*parents):
+        counts, own, by_word = (
+            pointer(out) + parent * S * S,
+            parent * sizes.parent,
+            sizes.word_rules + parent * P,
+        )
+        for tag in range(T):
+            _count(N, rules, d_rules, by_word + N * P + tag * sizes.word, by_tag + tag * P, P)
+        transpose(Q, P, (by_tag, P), (by_left, Q))
+        for left in range(N):
+            _count(N, rules, d_rules, own + left * P, counts + left * S, (S - left) * S)
+            for i in range(0, T, lanes(rules)):
+                place = left * S + N + i
+                store_some(counts + place, S * S - place, load(by_left + (left * Q + i)))
+        for tag in range(T):
+            place = (N + tag) * S
+            _count(N, rules, d_rules, by_word + tag * sizes.word, counts + place, S * S - place)
+            _count(T, rules, d_rules, own + N * P + tag * Q, counts + (place + N), S * S - place - N)

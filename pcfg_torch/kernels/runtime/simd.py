@@ -5,6 +5,7 @@
 
 import math
 import operator
+import os
 from collections.abc import Callable
 from typing import Any
 
@@ -12,9 +13,19 @@ from llvmlite import binding, ir
 from numba.core import cgutils, types
 from numba.extending import models, overload, register_model
 
+from pcfg_torch.errors import InputError
 from pcfg_torch.kernels.runtime.cpu import intrinsic
 
-VECTOR_BYTES = 64 if binding.get_host_cpu_features().get("avx512f") else 32
+
+def _vector_bytes() -> int:
+    """The processor's widest, unless PCFG_VECTOR_BYTES names one. LLVM splits vectors that are too wide."""
+    widest = "64" if binding.get_host_cpu_features().get("avx512f") else "32"
+    if (chosen := os.environ.get("PCFG_VECTOR_BYTES") or widest) not in ("32", "64"):
+        raise InputError(f"PCFG_VECTOR_BYTES must be 32 or 64, not {chosen!r}")
+    return int(chosen)
+
+
+VECTOR_BYTES = _vector_bytes()
 _LN2_PARTS = 0.693359375, -2.121944400546905827679e-4  # the first is short, so its multiples are exact
 
 
@@ -110,6 +121,50 @@ def load(typing: Any, address: Any) -> Any:
 @intrinsic
 def store(typing: Any, address: Any, vector: Any) -> Any:
     return types.void(address, Vector(address.dtype)), lambda _, builder, __, args: emit_store(builder, *args)
+
+
+def _emit_masked(
+    builder: ir.IRBuilder, name: str, count: ir.Value, vector: ir.Value, address: ir.Value
+) -> ir.Value:
+    """LLVM's masked load or store of the first `count` lanes."""
+    floats, numbers = vector.type, ir.VectorType(ir.IntType(32), vector.type.count)
+    limit = emit_splat(builder, builder.trunc(count, numbers.element), numbers)
+    mask = builder.icmp_signed("<", ir.Constant(numbers, list(range(floats.count))), limit)
+    place = [builder.bitcast(address, floats.as_pointer()), ir.IntType(32)(4), mask]
+    arguments, result = ([*place, vector], floats) if name == "load" else ([vector, *place], ir.VoidType())
+    signature = ir.FunctionType(result, [each.type for each in arguments])
+    full_name = f"llvm.masked.{name}.v{floats.count}{floats.element.intrinsic_name}.p0"
+    return builder.call(cgutils.get_or_insert_function(builder.module, signature, full_name), arguments)
+
+
+@intrinsic
+def load_some(typing: Any, address: Any, count: Any, other: Any) -> Any:
+    """Reads at most `count` numbers, and fills the rest of the vector with `other`."""
+
+    def emit(context: Any, builder: ir.IRBuilder, signature: Any, args: Any) -> ir.Value:
+        return _emit_masked(
+            builder, "load", args[1], emit_splat(builder, args[2], vector_type(args[0])), args[0]
+        )
+
+    return Vector(address.dtype)(address, types.intp, address.dtype), emit
+
+
+@intrinsic
+def store_some(typing: Any, address: Any, count: Any, vector: Any) -> Any:
+    """Writes at most `count` numbers."""
+
+    def emit(context: Any, builder: ir.IRBuilder, signature: Any, args: Any) -> None:
+        target, room, value = args
+        with builder.if_else(builder.icmp_signed(">=", room, room.type(vector.lanes)), likely=True) as (
+            whole,
+            part,
+        ):
+            with whole:  # a masked store is slow on some processors
+                emit_store(builder, target, value)
+            with part:
+                _emit_masked(builder, "store", room, value, target)
+
+    return types.void(address, types.intp, vector), emit
 
 
 @intrinsic
