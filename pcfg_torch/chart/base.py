@@ -12,13 +12,12 @@ from pcfg_torch.chart import inputs, reference
 from pcfg_torch.chart.core import ChartCore
 from pcfg_torch.chart.execution import Evaluation
 from pcfg_torch.chart.forest import Structure
-from pcfg_torch.chart.inputs import Shapes as Shapes
 from pcfg_torch.chart.query import lazy, query
 from pcfg_torch.chart.reference import Form
 from pcfg_torch.kernels.passes import Weights
 from pcfg_torch.semirings import LOG, Semiring
 
-_FAINTEST_MARGINAL = 1e-280  # the gradient of a log is its reciprocal, which must leave room for sums
+_LEAST_MARGINAL = 1e-280  # the gradient of a log is its reciprocal, which must leave room for sums
 
 
 class BaseChart(ChartCore[Structure]):
@@ -59,7 +58,7 @@ class BaseChart(ChartCore[Structure]):
     @query
     def total(self, semiring: Semiring) -> Float[Tensor, "... batch"]:
         """The sum over structures in any semiring, on the reference path."""
-        chart = self if semiring is LOG else self._additive("total")
+        chart = self if semiring is LOG else self._as_sum_of_weights("total")
         return chart._fill(semiring, chart.weights, self.lengths)[0]
 
     # Expectations: all are derivatives of the log partition, and are differentiable in turn
@@ -73,7 +72,7 @@ class BaseChart(ChartCore[Structure]):
     def log_span_marginals(self) -> Float[Tensor, "batch start end"]:
         """`span_marginals` in logs, found in float64: -inf where zero, with finite gradients."""
         marginals = self._in_float64().span_marginals
-        zero = marginals < _FAINTEST_MARGINAL
+        zero = marginals < _LEAST_MARGINAL
         return self._rounded(marginals.masked_fill(zero, 1).log().masked_fill(zero, -inf))
 
     @lazy
@@ -91,7 +90,7 @@ class BaseChart(ChartCore[Structure]):
     @lazy
     def entropy(self) -> Float[Tensor, " batch"]:
         """In nats; 0 for a sentence with no parse."""
-        _, entropy = self._additive("entropy")._values("bound")
+        _, entropy = self._as_sum_of_weights("entropy")._values("bound")
         return self._rounded(_at_least_zero(entropy.masked_fill(entropy == -inf, 0)))
 
     def cross_entropy(self, other: Self) -> Float[Tensor, " batch"]:
@@ -103,7 +102,7 @@ class BaseChart(ChartCore[Structure]):
         return self._divergence(other, "kl", "bound")
 
     def _divergence(self, other: Self, question: str, form: Form) -> Tensor:
-        own, theirs = self._additive(question), other._additive(question)
+        own, theirs = self._as_sum_of_weights(question), other._as_sum_of_weights(question)
         own._require_comparable(theirs)
         total, expected = own._values(form, theirs._compact())
         found = theirs._log_partition64 - expected
@@ -138,7 +137,7 @@ class BaseChart(ChartCore[Structure]):
         """Each sentence's best structure; None where there is no parse."""
         inputs.require_numbers(self.weights)
         with torch.no_grad():
-            return self._additive("viterbi")._best()
+            return self._as_sum_of_weights("viterbi")._best()
 
     @lazy
     def max_score(self) -> Float[Tensor, " batch"]:
@@ -151,7 +150,7 @@ class BaseChart(ChartCore[Structure]):
         inputs.require_positive(k)
         inputs.require_numbers(self.weights)
         with torch.no_grad():
-            return self._additive("topk")._ranked(k)
+            return self._as_sum_of_weights("topk")._ranked(k)
 
     @query
     def sample(self, k: int = 1, generator: torch.Generator | None = None) -> list[list[Structure]]:

@@ -11,9 +11,9 @@ from torch import Tensor
 from torch.nn.functional import pad
 
 from pcfg_torch.chart import inputs
-from pcfg_torch.chart.base import BaseChart, Shapes
+from pcfg_torch.chart.base import BaseChart
 from pcfg_torch.chart.forest import Choices, Derivation, Forest
-from pcfg_torch.chart.inputs import Lengths
+from pcfg_torch.chart.inputs import Lengths, Shapes
 from pcfg_torch.chart.query import lazy, query, wants_gradients
 from pcfg_torch.kernels import dispatch
 from pcfg_torch.kernels.chain.tensor import by_state

@@ -63,7 +63,7 @@ class ChartCore(ABC, Generic[Structure]):
         """A faster inside pass over these detached weights, if there is one."""
         return None
 
-    def _additive(self, question: str) -> Self:
+    def _as_sum_of_weights(self, question: str) -> Self:
         """A chart of the same distribution with one derivation a structure, as maxima and entropies need."""
         return self
 

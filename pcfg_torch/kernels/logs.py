@@ -107,11 +107,11 @@ def resized(tensor: Tensor, size: int, axes: int) -> Tensor:
     return splits.resized(tensor.flatten(0, 1), size, axes).unflatten(0, tensor.shape[:2])
 
 
-def within_sentences(table: Tensor, lengths: Tensor, posts: int) -> Tensor:
+def within_sentences(table: Tensor, lengths: Tensor, boundaries: int) -> Tensor:
     """Logs [B, start, end, k] for so many boundaries, with -inf at all that is no span of its sentence."""
-    ends = torch.arange(posts, device=table.device)
+    ends = torch.arange(boundaries, device=table.device)
     real = (ends[:, None] < ends) & (ends <= lengths[:, None, None])
-    return torch.where(real[..., None], splits.resized(table, posts, 2), -inf)
+    return torch.where(real[..., None], splits.resized(table, boundaries, 2), -inf)
 
 
 class LogPass(ABC):

@@ -86,8 +86,8 @@ class ScaledPass(ABC):
         splits = 2 ** (int(lengths.max()) - 1).bit_length()
         floor = 4 * torch.finfo(dtype).tiny * terms * splits
         self.faint_below = floor / torch.finfo(dtype).eps
-        value, faintest = self._inside()
-        self.faint = self.inexact = (faintest < self.faint_below).cpu() & (lengths > 1)
+        value, least_entry = self._inside()
+        self.faint = self.inexact = (least_entry < self.faint_below).cpu() & (lengths > 1)
         if self.faint.any():
             bound = self._upper_bound(floor, self.faint)
             self.inexact = (

@@ -6,8 +6,8 @@ from torch.nn.functional import pad
 
 def children(table: Tensor, width: int) -> tuple[Tensor, Tensor]:
     """Views [B, start, split, ...] of the left and right children of all spans, in a table [B, start, end, ...]."""
-    (batch, posts, _, *rest), (by_batch, by_start, by_end, *inner) = table.shape, table.stride()
-    shape = (batch, posts - width, width - 1, *rest)
+    (batch, boundaries, _, *rest), (by_batch, by_start, by_end, *inner) = table.shape, table.stride()
+    shape = (batch, boundaries - width, width - 1, *rest)
     diagonal = by_start + by_end
     origin = table.storage_offset()
     left = table.as_strided(shape, (by_batch, diagonal, by_end, *inner), origin + by_end)

@@ -121,7 +121,7 @@ class WidthPass(ScaledPass):
 
     def _inside(self) -> tuple[Tensor, Tensor]:
         self.sweep = Sweep(self.kind, unflatten(self.inputs | self.rules), self.lengths, self.backend)
-        return self.sweep.found["log_total"], self.sweep.found["faintest"]
+        return self.sweep.found["log_total"], self.sweep.found["least_entry"]
 
     def _upper_bound(self, floor: float, wanted: Tensor) -> Tensor:
         return self.sweep.fill(floor)["log_total"]

@@ -203,7 +203,7 @@ def inside(kind: type[WidthStep], backend: Backend, floor: float, tensors: Weigh
         "peaks": tables["peaks"],
         "own scales": own_scales,
         "log_total": ((total.value + floor).double().log() + scale).masked_fill_(scale < NEVER / 2, -inf),
-        "faintest": torch.minimum(least, total.value),
+        "least_entry": torch.minimum(least, total.value),
     }
 
 

@@ -178,7 +178,7 @@ class Chart(BaseChart[SpanTree]):
         shape = (len(self.lengths), self._longest + 1, self._longest + 1)
         return {"label_scores": (*shape, self.rules.num_symbols)} if labelled else {"span_scores": shape}
 
-    def _additive(self, question: str) -> Self:
+    def _as_sum_of_weights(self, question: str) -> Self:
         rules = self._rules(self.weights)
         additive = rules.additive(question)
         if additive is rules:

@@ -73,7 +73,7 @@ class BilexicalChart(LexicalizedBase):
     def _recurrence(self, weights: Weights) -> Recurrence:
         return (word_pairs if "binary" in weights else latent_ranks)(self._form(weights))
 
-    def _additive(self, question: str) -> "BilexicalChart":
+    def _as_sum_of_weights(self, question: str) -> "BilexicalChart":
         """With the one weight "binary" [batch, head word, dependent's word, A, B, C] in place of the factors."""
         if "binary" in self.weights:
             return self

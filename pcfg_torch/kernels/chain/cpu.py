@@ -11,7 +11,7 @@ from pcfg_torch.kernels.backend import Backend
 from pcfg_torch.kernels.chain.tensor import ChainPass, suits_gemms
 from pcfg_torch.kernels.logs import LOWEST
 from pcfg_torch.kernels.passes import Weights
-from pcfg_torch.kernels.runtime.cpu import array, deal, in_parallel, kernel, without_denormals
+from pcfg_torch.kernels.runtime.cpu import array, in_parallel, kernel, rows_by_thread, without_denormals
 from pcfg_torch.kernels.runtime.simd import exp, lanes, load, padded, pointer, splat, store
 from pcfg_torch.kernels.scaled import scaled
 
@@ -169,7 +169,8 @@ class ChainCpuPass(ChainPass):
         chain, sizes = self.chain, self.steps.shape[3:]
         with without_denormals():
             in_parallel(
-                lambda rows: function(rows, chain, Scratch.of(*sizes), *arguments), deal(chain.lengths)
+                lambda rows: function(rows, chain, Scratch.of(*sizes), *arguments),
+                rows_by_thread(chain.lengths),
             )
 
 

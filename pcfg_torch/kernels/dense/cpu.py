@@ -13,7 +13,7 @@ from pcfg_torch.kernels.dense import loops
 from pcfg_torch.kernels.dense.layout import Batch, Counts, Scratch, Sizes, Tables, pack_rules, unpack_counts
 from pcfg_torch.kernels.dense.slope_cpu import CpuDenseStep
 from pcfg_torch.kernels.passes import Weights
-from pcfg_torch.kernels.runtime.cpu import array, deal, in_parallel, without_denormals, workspace
+from pcfg_torch.kernels.runtime.cpu import array, in_parallel, rows_by_thread, without_denormals, workspace
 from pcfg_torch.kernels.scaled import ScaledPass, with_batch
 from pcfg_torch.kernels.splits import resized
 from pcfg_torch.kernels.width_pass import WidthSlope
@@ -48,7 +48,7 @@ class DenseCpuPass(ScaledPass):
         if self.rules.size:
             self._by_parents(pack_rules, self.batch.binary[0], self.batch.peaks[0], self.rules)
         self.tables = self._fill(0.0, self.batch.lengths > 1)
-        return torch.from_numpy(self.tables.totals), torch.from_numpy(self.tables.faintest)
+        return torch.from_numpy(self.tables.totals), torch.from_numpy(self.tables.least_entry)
 
     def _upper_bound(self, floor: float, wanted: Tensor) -> Tensor:
         return torch.from_numpy(self._fill(floor, wanted.numpy()).totals)
@@ -73,12 +73,12 @@ class DenseCpuPass(ScaledPass):
             with workspace(cells.dtype, **sizes.scratch(not self.rules.size, outside=False)) as scratch:
                 loops.inside(rows, sizes, self.batch, self.rules, tables, Scratch(**scratch), floor)
 
-        in_parallel(run, deal(self.batch.lengths, wanted))
+        in_parallel(run, rows_by_thread(self.batch.lengths, wanted))
         return tables
 
     def _outside(self, seed: Tensor, names: Collection[str]) -> Weights:
         batch, seeds, wanted = self.batch, array(seed), "binary" in names
-        shares, each_own = deal(batch.lengths, seeds != 0), wanted and self.grammars > 1
+        shares, each_own = rows_by_thread(batch.lengths, seeds != 0), wanted and self.grammars > 1
         sizes = self.sizes._replace(group=1) if each_own else self.sizes
         binary = seed.new_empty(wanted * self.grammars, *batch.binary.shape[1:]).numpy()
         counts = Counts(

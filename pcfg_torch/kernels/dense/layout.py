@@ -51,7 +51,7 @@ class Tables(NamedTuple):
     tops: np.ndarray  # the exponent of its heaviest split
     gains: np.ndarray  # what the sum over rules was multiplied by to make the cell
     totals: np.ndarray
-    faintest: np.ndarray
+    least_entry: np.ndarray
 
 
 class Counts(NamedTuple):

@@ -60,7 +60,7 @@ def _sum(g: Group, count: int, width: int) -> None:
 
 @kernel
 def _store(
-    g: Group, count: int, scores: np.ndarray, labels: np.ndarray, floor: float, faintest: np.ndarray
+    g: Group, count: int, scores: np.ndarray, labels: np.ndarray, floor: float, least_entry: np.ndarray
 ) -> None:
     """Make cells of the listed spans' sums, and note the least entry of those that are possible."""
     N, P, tiny = g.sizes.N, g.sizes.P, np.finfo(labels.dtype).tiny
@@ -75,7 +75,7 @@ def _store(
             sums[a] = 0
         power = g.tops[s.number] + (pointer(scores)[s.scored] / _LN2 if scores.size else 0.0)
         if power > -np.inf:
-            faintest[s.row] = min(faintest[s.row], least)
+            least_entry[s.row] = min(least_entry[s.row], least)
         if power > -np.inf and peak > 4 * tiny:
             g.exponents[s.number] = np.ceil(power + math.log2(peak))
             g.gains[s.number] = np.exp2(power - g.exponents[s.number])
@@ -113,11 +113,11 @@ def inside(
         for width in range(2, lengths[group[0]] + 1):
             count = list_spans(g, group, lengths, padded_to, width, width)
             _sum(g, count, width)
-            _store(g, count, batch.spans, batch.labels, floor, tables.faintest)
+            _store(g, count, batch.spans, batch.labels, floor, tables.least_entry)
         for row in group:
             total = _rooted(batch.root[row], tables.cells[row, 0, lengths[row]]) + floor
             tables.totals[row] = np.log(total) + _LN2 * tables.exponents[row, 0, lengths[row]]
-            tables.faintest[row] = min(tables.faintest[row], total)
+            tables.least_entry[row] = min(tables.least_entry[row], total)
 
 
 @kernel

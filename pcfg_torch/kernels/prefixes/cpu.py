@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from pcfg_torch.kernels.runtime.cpu import array, deal, in_parallel, kernel
+from pcfg_torch.kernels.runtime.cpu import array, in_parallel, kernel, rows_by_thread
 
 _NEGLIGIBLE = -50.0  # nats below a sum's largest term
 
@@ -28,7 +28,9 @@ def sparse_forward(
     pairs = array(lefts).searchsorted(np.arange(symbols + 1)), array(parents)
     forward = np.full((*table.shape[:2], symbols), -inf)
     forward[:, 0] = array(first)
-    in_parallel(lambda rows: _fill(table, sizes, rows, pairs, rules, tuple(stages), forward), deal(sizes))
+    in_parallel(
+        lambda rows: _fill(table, sizes, rows, pairs, rules, tuple(stages), forward), rows_by_thread(sizes)
+    )
     return torch.from_numpy(forward)
 
 

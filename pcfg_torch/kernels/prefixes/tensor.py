@@ -20,14 +20,14 @@ def dense_forward(
     corners: Float[Tensor, "S S"],
 ) -> tuple[Float[Tensor, "batch n+1 S"], Bool[Tensor, " batch"]]:
     """The forward weights, and the sentences for which they are in doubt."""
-    (batch, posts, _, symbols), n = inside.shape, len(binary)
+    (batch, boundaries, _, symbols), n = inside.shape, len(binary)
     possible = ((binary > -inf).flatten(0, 1).any(0)[:, None] & (corners > -inf)).any(0)
     (binary, binary_peak), (corners, corners_peak) = _scaled(binary), _scaled(corners)
     over_phrase, over_word = binary[:, :n].flatten(0, 1), binary[:, n:].flatten(0, 1)
-    values, scales = first.new_empty(batch, posts, symbols), first.new_empty(batch, posts, 1)
+    values, scales = first.new_empty(batch, boundaries, symbols), first.new_empty(batch, boundaries, 1)
     values[:, 0], scales[:, 0] = _scaled(first)
     parents, levels = torch.empty_like(values[..., :n]), torch.empty_like(scales)  # with a peak of 1
-    for k in range(1, posts):
+    for k in range(1, boundaries):
         top = values[:, k - 1, :n].amax(1, keepdim=True).clamp_(min=_FAINT)
         parents[:, k - 1], levels[:, k - 1] = values[:, k - 1, :n] / top, scales[:, k - 1] + top.log()
         word = inside[:, k - 1, k, n:] + levels[:, k - 1]
@@ -37,7 +37,7 @@ def dense_forward(
         with_word = parents[:, k - 1, :, None] * word.sub_(peak).exp_()[:, None]
         values[:, k] = torch.addmm(pairs.flatten(1) @ over_phrase, with_word.flatten(1), over_word) @ corners
         scales[:, k] = peak + (binary_peak + corners_peak)
-    within = (torch.arange(1, posts, device="cpu") <= lengths[:, None]).to(values.device)
+    within = (torch.arange(1, boundaries, device="cpu") <= lengths[:, None]).to(values.device)
     faint = (((values[:, 1:] < _FAINT) & possible).any(2) & within).any(1)
     faint |= ((values[0, 0] < _FAINT) & (first > -inf)).any()
     return values.log_().add_(scales), faint

@@ -72,7 +72,7 @@ def release_workspaces() -> None:
     _idle_memory.clear()
 
 
-def deal(lengths: np.ndarray, wanted: np.ndarray | None = None) -> list[np.ndarray]:
+def rows_by_thread(lengths: np.ndarray, wanted: np.ndarray | None = None) -> list[np.ndarray]:
     """The numbers of the (wanted) sentences, shared out evenly among torch's threads."""
     rows = np.arange(len(lengths)) if wanted is None else np.flatnonzero(wanted)
     rows = rows[np.argsort(-lengths[rows], kind="stable")]

@@ -5,7 +5,7 @@ import torch
 from torch import Tensor
 
 from pcfg_torch.kernels.passes import Weights
-from pcfg_torch.kernels.runtime.cpu import array, deal, in_parallel, kernel
+from pcfg_torch.kernels.runtime.cpu import array, in_parallel, kernel, rows_by_thread
 from pcfg_torch.kernels.spans.tensor import SpanPass
 
 
@@ -91,7 +91,7 @@ def _best_nodes(table: np.ndarray, labels: np.ndarray, length: int) -> np.ndarra
 
 def _filled(scores: np.ndarray, lengths: np.ndarray, best_only: bool) -> np.ndarray:
     tables = np.empty_like(scores)
-    in_parallel(lambda rows: _inside(rows, scores, lengths, best_only, tables), deal(lengths))
+    in_parallel(lambda rows: _inside(rows, scores, lengths, best_only, tables), rows_by_thread(lengths))
     return tables
 
 
@@ -112,7 +112,7 @@ class SpansCpuPass(SpanPass):
 
     def _count(self, counts: Tensor) -> Tensor:
         lengths, tables = array(self.lengths), array(self.table)
-        in_parallel(lambda rows: _outside(rows, lengths, tables, counts.numpy()), deal(lengths))
+        in_parallel(lambda rows: _outside(rows, lengths, tables, counts.numpy()), rows_by_thread(lengths))
         return counts
 
 

@@ -61,7 +61,7 @@ class SpanPass(LogPass):
                 rows.append(self.means)
             terms.append(torch.stack(rows))
         scores = sum(terms[1:], terms[0]).contiguous()
-        self.table, self.posts = self._fill(scores), scores.shape[2]
+        self.table, self.boundaries = self._fill(scores), scores.shape[2]
         self.whole = torch.arange(scores.shape[1], device=scores.device), self.lengths.to(scores.device)
         return self.table[:, :, 0][:, *self.whole]
 
@@ -75,7 +75,7 @@ class SpanPass(LogPass):
     def _outside(self, seeds: Tensor, names: Collection[str]) -> Weights:
         counts = torch.zeros_like(self.table)
         counts[:, :, 0][:, *self.whole] = seeds
-        counts = resized(self._count(counts), self.posts, 2)
+        counts = resized(self._count(counts), self.boundaries, 2)
         found = {"span_scores": counts[-1]}
         if "label_scores" in names:
             found["label_scores"] = self._labels.hand_down(counts[-1])
@@ -90,7 +90,7 @@ class SpanPass(LogPass):
 
     def inside_values(self) -> Tensor:
         """The cells as logs, [B, n + 1, n + 1, labels]."""
-        values = within_sentences(self.table[0, ..., None], self.whole[1], self.posts)
+        values = within_sentences(self.table[0, ..., None], self.whole[1], self.boundaries)
         if "label_scores" in self.weights:
             totals = self._labels.totals.nan_to_num(neginf=0)
             values = values + (self.weights["label_scores"] - totals[..., None])

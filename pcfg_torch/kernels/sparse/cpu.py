@@ -14,7 +14,7 @@ from torch import Tensor
 
 from pcfg_torch.kernels.backend import Backend
 from pcfg_torch.kernels.passes import Weights
-from pcfg_torch.kernels.runtime.cpu import array, deal, in_parallel, without_denormals, workspace
+from pcfg_torch.kernels.runtime.cpu import array, in_parallel, rows_by_thread, without_denormals, workspace
 from pcfg_torch.kernels.scaled import reduced, scaled, with_batch
 from pcfg_torch.kernels.sparse import loops, tangents
 from pcfg_torch.kernels.sparse.layout import Batch, Grammar, Layout
@@ -68,7 +68,7 @@ class SparseCpuPass:
         self.tables: dict[int, Tables] = {}
         self.totals, self.scales, self.least = np.empty((3, len(lengths)))
         with without_denormals():
-            in_parallel(self._inside, deal(self.batch.lengths))
+            in_parallel(self._inside, rows_by_thread(self.batch.lengths))
         padding = torch.arange(word_peaks.shape[1], device="cpu") >= lengths[:, None]
         self.word_peaks = word_peaks.masked_fill(padding, 0)
         offset = self.word_peaks.sum(1) + root_peak
@@ -80,8 +80,10 @@ class SparseCpuPass:
         least = {name: _least(logs[name], linear[name]) for name in logs}
         rest = least["chains"] * least.get("labels", 1)
         most = [linear[name].numpy().max(1, initial=1) for name in ("binary", "chains")]
-        faintest = np.minimum(self.least * np.minimum(least["binary"], least["root"]), least["words"]) * rest
-        self.faint = ~(faintest / most[0] / most[1] > _SAFE)
+        least_entry = (
+            np.minimum(self.least * np.minimum(least["binary"], least["root"]), least["words"]) * rest
+        )
+        self.faint = ~(least_entry / most[0] / most[1] > _SAFE)
         inexact = self.faint.copy()
         if inexact.any():
             per_split = 4 * (len(grammar.parents) + self.rules.symbols) * (len(grammar.chains) + 1)
@@ -127,8 +129,8 @@ class SparseCpuPass:
         """The cells as logs, [B, n + 1, n + 1, S]; None if any may have underflowed."""
         if self.faint.any():
             return None
-        posts, symbols = self.batch.words.shape[1] + 1, self.rules.symbols
-        values = self.weights["root"].new_full((len(self.tables), posts, posts, symbols), -inf)
+        boundaries, symbols = self.batch.words.shape[1] + 1, self.rules.symbols
+        values = self.weights["root"].new_full((len(self.tables), boundaries, boundaries, symbols), -inf)
         peaks = self.word_peaks.numpy()
         for row, tables in self.tables.items():
             loops.write_logs(tables, peaks[row, : self.batch.lengths[row]], values[row].numpy())
@@ -149,7 +151,7 @@ class SparseCpuPass:
     ) -> Weights:
         """Run `outside` for each sentence, with the adjoint of its scaled total, and make counts of what it finds."""
         grammar, batch, seeds, count = self.grammar, self.batch, array(seed.double()), len(seed)
-        shares = deal(batch.lengths, seeds != 0)
+        shares = rows_by_thread(batch.lengths, seeds != 0)
         own_rules = self.weights["binary"].dim() > 1
         binary = np.zeros((count if own_rules else len(shares), len(grammar.parents) * ("binary" in names)))
         unary = np.zeros((count, self.unary.shape[1] * ("unary" in names)))
@@ -198,7 +200,7 @@ class _Slope:
         self.slopes = np.zeros(len(first.totals))
         wanted = array((first.log_partition != -inf) & ~first.inexact)
         with without_denormals():
-            in_parallel(self._inside, deal(first.batch.lengths, wanted))
+            in_parallel(self._inside, rows_by_thread(first.batch.lengths, wanted))
         self.slope = torch.from_numpy(self.slopes)
 
     def _inside(self, rows: np.ndarray) -> None:

@@ -148,8 +148,8 @@ class SparseWidthPass(LogPass):
 
     def inside_values(self) -> Tensor:
         """The cells as logs, [B, n + 1, n + 1, S]."""
-        posts = self.weights["emissions"].shape[1] + 1
-        return within_sentences(self.tensors["table"][0].to(self.dtype), self.indices["lengths"], posts)
+        boundaries = self.weights["emissions"].shape[1] + 1
+        return within_sentences(self.tensors["table"][0].to(self.dtype), self.indices["lengths"], boundaries)
 
 
 inside_pass = SparseWidthPass

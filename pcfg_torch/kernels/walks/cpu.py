@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from pcfg_torch.kernels.runtime.cpu import array, deal, in_parallel, workspace
+from pcfg_torch.kernels.runtime.cpu import array, in_parallel, rows_by_thread, workspace
 from pcfg_torch.kernels.sparse.layout import Grammar, Layout
 from pcfg_torch.kernels.walks.fill_cpu import (
     Sentence,
@@ -68,8 +68,8 @@ def _table(values: np.ndarray) -> Table:
 
 
 @lru_cache(maxsize=256)
-def _square_layout(posts: int, entries: int) -> tuple[int, np.ndarray, np.ndarray]:
-    return (posts + 1) * entries, np.arange(posts) * entries, np.ones(posts, np.int64)
+def _square_layout(boundaries: int, entries: int) -> tuple[int, np.ndarray, np.ndarray]:
+    return (boundaries + 1) * entries, np.arange(boundaries) * entries, np.ones(boundaries, np.int64)
 
 
 def _pairs(parsing: Parsing, rules: Pairs) -> Filler:
@@ -179,6 +179,6 @@ def _walk_all(parsing: Parsing, filler: Filler, k: int, seeds: list[int]) -> Fou
                     trees, count = walk(Chart(rules, sizes, *tables), length, seeds[row], scratch)
             found[row] = trees, nodes[:, :count]
 
-    in_parallel(run, deal(lengths))
+    in_parallel(run, rows_by_thread(lengths))
     counts, parts = zip(*(found[row] for row in range(len(lengths))), strict=True)
     return Found(np.concatenate(parts, 1), list(counts))

@@ -37,18 +37,18 @@ def max_product_kernel(
     tl.store(out + (matrix * rows + i[:, None]) * columns + j[None, :], best, real)
 
 
-@triton.jit(do_not_specialize=["posts", "width"])
+@triton.jit(do_not_specialize=["boundaries", "width"])
 def join_listed_kernel(
-    cells, index, weights, best, posts, width, symbols, count, by_row, BLOCK: tl.constexpr
+    cells, index, weights, best, boundaries, width, symbols, count, by_row, BLOCK: tl.constexpr
 ):
     """A program takes one span and a block of rules."""
     span, rule = tl.program_id(0).to(tl.int64), tl.program_id(1) * BLOCK + tl.arange(0, BLOCK)
-    row, start, real = span // (posts - width), span % (posts - width), rule < count
+    row, start, real = span // (boundaries - width), span % (boundaries - width), rule < count
     first, second = tl.load(index + 3 * rule + 1, real, 0), tl.load(index + 3 * rule + 2, real, 0)
     most = tl.full([BLOCK], float("-inf"), best.dtype.element_ty)
     for k in range(1, width):
-        left = ((row * posts + start) * posts + start + k) * symbols
-        right = ((row * posts + start + k) * posts + start + width) * symbols
+        left = ((row * boundaries + start) * boundaries + start + k) * symbols
+        right = ((row * boundaries + start + k) * boundaries + start + width) * symbols
         most = tl.maximum(most, tl.load(cells + left + first) + tl.load(cells + right + second))
     most += tl.load(weights + row * by_row + rule, real, 0.0)
     parent = tl.load(index + 3 * rule, real, 0)
@@ -68,12 +68,12 @@ def max_product(a: Tensor, b: Tensor) -> Tensor:
 
 def join_listed(rules: Lists, cells: Tensor) -> tensor.Join:
     index = torch.as_tensor(rules.binary_list.rows, device=cells.device).contiguous()
-    (batch, posts, _, symbols), weights, count = cells.shape, rules.binary.contiguous(), len(index)
+    (batch, boundaries, _, symbols), weights, count = cells.shape, rules.binary.contiguous(), len(index)
 
     def join(width: int) -> Tensor:
-        best = cells.new_full((batch, posts - width, symbols), -torch.inf)
-        grid = batch * (posts - width), max(1, triton.cdiv(count, RULE_BLOCK))
-        sizes = posts, width, symbols, count, count * (len(weights) > 1)
+        best = cells.new_full((batch, boundaries - width, symbols), -torch.inf)
+        grid = batch * (boundaries - width), max(1, triton.cdiv(count, RULE_BLOCK))
+        sizes = boundaries, width, symbols, count, count * (len(weights) > 1)
         with torch.cuda.device_of(cells):
             join_listed_kernel[grid](cells, index, weights, best, *sizes, RULE_BLOCK)
         return best

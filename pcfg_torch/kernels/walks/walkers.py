@@ -213,10 +213,10 @@ class Walkers:
         return self.state.int().masked_fill_((self.lead == -inf)[..., None, None], 0).cpu().numpy()
 
     def _found(self, state: np.ndarray) -> Found:
-        state, posts = state[self.order.numpy().argsort()], self.longest + 1
+        state, boundaries = state[self.order.numpy().argsort()], self.longest + 1
         real = state[..., 2] > 0
         (symbol, start, width), tree = state[real].T, real.reshape(-1, real.shape[2]).nonzero()[0]
-        span = (tree * posts + start) * posts - width
+        span = (tree * boundaries + start) * boundaries - width
         order = span.argsort(kind="stable")  # preorder: a unary chain was noted from the top
         over_one = np.append(np.diff(span[order]) == 0, False)[: len(order)]
         children = np.where(over_one, 1, 2 * (width[order] > 1))

@@ -122,8 +122,10 @@ class LexicalizedPCFG(TreebankParser):
     def prune(self, batch: TaggedBatch) -> HeadedParts:
         """The parts within the coarse grammar's likely constituents, and within its best tree if need be."""
         rules, emissions = self.coarse.rules(), self.coarse.lexicon.emissions(batch.tokens, batch.tags)
-        lengths, posts = batch.lengths.tolist(), emissions.shape[1] + 1
-        allowed = emissions.new_zeros(len(lengths), posts, posts, rules.num_symbols, dtype=torch.bool)
+        lengths, boundaries = batch.lengths.tolist(), emissions.shape[1] + 1
+        allowed = emissions.new_zeros(
+            len(lengths), boundaries, boundaries, rules.num_symbols, dtype=torch.bool
+        )
         for row, n in enumerate(lengths):  # one at a time, as marginals of every symbol are large
             marginals = Chart(rules, emissions[row : row + 1, :n]).labelled_marginals[0]
             torch.ge(marginals, self.settings.pruning, out=allowed[row, : n + 1, : n + 1])
