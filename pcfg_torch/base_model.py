@@ -249,7 +249,11 @@ class Model(nn.Module):
         self, count: int, max_length: int = 100, generator: torch.Generator | None = None
     ) -> list[Tree]:
         """Sentences of at most `max_length` words drawn from the model, with their trees."""
-        return self.language_model().sample_trees(count, max_length, generator)
+        return self._sampled().sample(count, max_length, generator, trees=True).trees or []
+
+    def _sampled(self) -> LanguageModel:
+        """What `sample` draws from."""
+        return self.language_model()
 
 
 def model_input(sentence: Sentence, settings: Any) -> Sequence[str]:

@@ -193,11 +193,6 @@ class LanguageModel:
             raise TypeError("a prefix is a list of words, not a string")
         return SampleStream(Sampler.of(self, max_length, length, prefix), batch_size, batches, seed, trees)
 
-    def sample_trees(
-        self, count: int, max_length: int = 100, generator: torch.Generator | None = None
-    ) -> list[Tree]:
-        return self.sample(count, max_length, generator, trees=True).trees or []
-
     # What the sampler and the incremental state work from
 
     @cached_property

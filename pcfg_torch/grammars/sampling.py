@@ -256,10 +256,8 @@ def _skeleton(codes: Sequence[int]) -> SpanTree | None:
 
 def _fewest_words(free: Choices, root: int) -> float:
     states = np.repeat(np.arange(root + 1), np.diff(free.starts[: root + 2]))
-    fewest = np.concatenate(
-        [np.full(root + 1, inf), np.ones(len(free.starts) - root - 2), [0]]
-    )  # NONE is last
-    before = None
+    fewest = np.r_[np.full(root + 1, inf), np.ones(len(free.starts) - root - 2), 0]  # NONE is last
+    before = np.empty(0)
     while not np.array_equal(before, fewest):
         before = fewest.copy()
         np.minimum.at(fewest, states, before[free.first[: len(states)]] + before[free.second[: len(states)]])

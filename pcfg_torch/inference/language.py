@@ -117,7 +117,8 @@ class _Stream:
         return model_input(sentence, self.model.settings) if sentence.words else ()
 
     def _next_preterminals(self, sentences: Sequence[Sentence]) -> list[Tensor]:
-        language, lengths, found = self.language, [len(each) for each in sentences], {}
+        language, lengths = self.language, [len(each) for each in sentences]
+        found: dict[int, Tensor] = {}
         for rows in batch_by_length(lengths, max(1, _CHART_VALUES // len(language.symbols))):
             prefixes = language.prefixes(*language.encode([self.tokens(sentences[row]) for row in rows]))
             found.update(zip(rows, prefixes.next_preterminals, strict=True))

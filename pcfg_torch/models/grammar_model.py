@@ -161,12 +161,9 @@ class GrammarModel(Model):
     def language_model(self) -> LanguageModel:
         return GrammarLanguageModel(self.compiled, self.log_weights())
 
-    @torch.no_grad()
-    def sample(
-        self, count: int, max_length: int = 100, generator: torch.Generator | None = None
-    ) -> list[Tree]:
+    def _sampled(self) -> LanguageModel:
         """Each symbol picks a rule in proportion to its weight, so that a grammar with no weights has samples too."""
-        return GrammarLanguageModel(self.compiled, self.table()).sample_trees(count, max_length, generator)
+        return GrammarLanguageModel(self.compiled, self.table())
 
     def export(self, top: int | None = None) -> Grammar:
         written, current = self.compiled.written_weights(), self.log_weights().detach().cpu().double()
@@ -205,8 +202,9 @@ class GrammarModel(Model):
         decoded = zip(decode(batch), batch.tokens.tolist(), strict=True) if batch else iter(())
         found = []
         for each in sentences:
-            skeletons, tokens = next(decoded) if each.words else ([None], [])
-            trees = itertools.chain(*(restorer.trees(tree, each.words, tokens) for tree in skeletons))
+            skeletons, tokens = next(decoded) if each.words else ((), ())
+            restored = (restorer.trees(tree, each.words, tokens) for tree in skeletons)
+            trees = itertools.chain(*restored) if each.words else restorer.trees(None, ())
             found.append(sorted(trees, key=lambda pair: -pair[1])[:k])
         return found
 

@@ -139,9 +139,9 @@ class ListedMatrix(LogMatrix):
         from scipy.sparse import csc_array, eye_array
         from scipy.sparse.linalg import splu
 
-        values, rows, columns = (each.cpu().numpy() for each in (values, self._rows, self._columns))
+        entries, rows, columns = (each.cpu().numpy() for each in (values, self._rows, self._columns))
         try:
-            factors = splu(eye_array(size, format="csc") - csc_array((values, (rows, columns)), self.shape))
+            factors = splu(eye_array(size, format="csc") - csc_array((entries, (rows, columns)), self.shape))
         except RuntimeError:  # singular
             return lambda b: torch.full_like(b, inf)
         return lambda b: _SparseSolve.apply(b, factors, False)

@@ -62,7 +62,7 @@ class LatentPCFG(TreebankParser):
         words: Sequence[Sequence[int]],
         sizes: Sequence[int],
     ) -> None:
-        super().__init__(settings)
+        super().__init__(settings, coarse.vocabulary)
         self.coarse, self.words = coarse, [(tag, word) for tag, word in words]
         self._rule_ids, rules = coarse_rules(coarse.inventory, self.words)
         names = coarse.lexicon.terminals.names

@@ -164,6 +164,12 @@ class LexicalizedPCFG(TreebankParser):
         sampler = LexicalizedSampler(self.coarse, self.reader, self.factors, max_length, generator)
         return [untransform(tree) for tree in sampler.trees(count)]
 
+    def language_model(self) -> NoReturn:
+        raise InputError(
+            "a lexicalized grammar has a symbol for every head word, too many to sum over for the next word; "
+            "for the grammar that it backs off to, train a model of kind treebank with the same settings"
+        )
+
     def export(self, top: int | None = None) -> NoReturn:
         raise InputError(
             "a lexicalized grammar has a rule for every pair of words, too many to list; "

@@ -1,4 +1,4 @@
-"""What the neural grammars share: root and word networks, their starting point, export and sampling."""
+"""What the neural grammars share: root and word networks, their starting point, export and language model."""
 
 from collections.abc import Callable, Sequence
 from typing import Any, ClassVar, Literal, Self
@@ -11,7 +11,7 @@ from torch.nn.functional import normalize, one_hot, pad
 
 from pcfg_torch.base_model import Batch, Model
 from pcfg_torch.chart import Chart
-from pcfg_torch.corpus import Sentence, Tree, Vocabulary
+from pcfg_torch.corpus import Sentence, Vocabulary
 from pcfg_torch.errors import InputError
 from pcfg_torch.grammars.export import rooted_grammar, rules_of, symbol_names
 from pcfg_torch.grammars.grammar import Grammar, Word
@@ -73,7 +73,9 @@ class NeuralGrammar(Model):
         self, rules: Any, parent: int, draw: Callable[[Float[Tensor, " choices"]], int]
     ) -> tuple[int, int]:
         """A left and a right child. `draw` picks a position by log-probability."""
-        raise NotImplementedError
+        children, pairs = self.children_of(rules, parent, None)
+        left, right = divmod(draw(pairs.flatten()), len(children))
+        return children[left], children[right]
 
     def root(self, latent: Tensor | None = None) -> Float[Tensor, "*batch S"]:
         return self.root_network(beside(self.start, latent)).squeeze(-2)
@@ -161,12 +163,6 @@ class NeuralGrammar(Model):
 
     def language_model(self, latent: Tensor | None = None) -> LanguageModel:
         return LanguageModel(self.rules(latent), self.lexicon(latent), self.vocabulary, self.symbols())
-
-    @torch.no_grad()
-    def sample(
-        self, count: int, max_length: int = 100, generator: torch.Generator | None = None
-    ) -> list[Tree]:
-        return self.language_model().sample_trees(count, max_length, generator)
 
 
 def beside(

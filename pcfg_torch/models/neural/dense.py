@@ -1,6 +1,6 @@
 """The neural PCFG of Kim, Dyer and Rush 2019, section 2."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 from torch import Tensor, nn
@@ -24,6 +24,3 @@ class NeuralPCFG(NeuralGrammar):
 
     def children_of(self, rules: DenseRules, parent: int, top: int | None) -> tuple[Sequence[int], Tensor]:
         return range(self.num_symbols), rules.binary[parent]
-
-    def draw_children(self, rules: DenseRules, parent: int, draw: Callable[[Tensor], int]) -> tuple[int, int]:
-        return divmod(draw(rules.binary[parent].flatten()), self.num_symbols)

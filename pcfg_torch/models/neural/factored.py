@@ -45,12 +45,6 @@ class LowRankPCFG(NeuralGrammar):
         left, right = (rules.left + rules.parent[parent]).double().exp(), rules.right.double().exp()
         return range(self.num_symbols), (left @ right.T).log()
 
-    def draw_children(
-        self, rules: LowRankRules, parent: int, draw: Callable[[Tensor], int]
-    ) -> tuple[int, int]:
-        rank = draw(rules.parent[parent])
-        return draw(rules.left[:, rank]), draw(rules.right[:, rank])
-
 
 class SimplePCFG(NeuralGrammar):
     """The simple PCFG of Liu, Yang, Kim and Tu 2023: P(A → B C) = P(left B | A) P(right C | A)."""

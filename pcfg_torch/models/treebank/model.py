@@ -9,10 +9,11 @@ from jaxtyping import Float
 from torch import Tensor
 
 from pcfg_torch.chart import SpanTree
-from pcfg_torch.corpus import Sentence, Tree
+from pcfg_torch.corpus import Sentence, Tree, Vocabulary
 from pcfg_torch.corpus.head_rules import HeadRules
 from pcfg_torch.corpus.transforms import Transform
 from pcfg_torch.errors import InputError
+from pcfg_torch.grammars.grammar import unused_name
 from pcfg_torch.models.lexical.unknown_words import Terminals
 from pcfg_torch.models.treebank.inventory import Inventory
 from pcfg_torch.models.treebank.lexicon import Lexicon
@@ -46,7 +47,9 @@ class TreebankPCFG(TreebankParser):
         terminals: Terminals,
         fallback: "TreebankPCFG | None" = None,
     ) -> None:
-        super().__init__(settings)
+        # A corpus may have the word <unk>, which is not the class of that name.
+        classes = (unused_name(name, terminals.counts) for name in terminals.names[len(terminals.words) :])
+        super().__init__(settings, Vocabulary([*terminals.words, *classes], unknown=None))
         self.transform, self.inventory = transform, inventory
         parents = torch.tensor([rule[0] for rule in inventory.rules], dtype=torch.long)
         self.productions = Table(torch.zeros(len(parents)), groups=parents)

@@ -1,9 +1,8 @@
-"""What treebank grammars and their latent refinements share: charts, decoding, export and sampling."""
+"""What treebank grammars and their latent refinements share: charts, decoding, export and the language model."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import cast
 
 import torch
 from jaxtyping import Float, Int
@@ -15,6 +14,7 @@ from pcfg_torch.corpus import Sentence, Tree, batch_by_length
 from pcfg_torch.corpus.transforms import untransform
 from pcfg_torch.grammars.export import rooted_grammar, rules_of
 from pcfg_torch.grammars.grammar import Grammar, Rule, Word
+from pcfg_torch.grammars.language_model import LanguageModel
 from pcfg_torch.models.treebank.lexicon import Lexicon
 from pcfg_torch.models.treebank.posteriors import LabelledMBR
 from pcfg_torch.rules import SparseRules
@@ -140,7 +140,7 @@ class TreebankParser(Model):
         kept = [
             sorted((r for r in group if r.weight), key=lambda rule: -rule.weight)[:top] for group in by_parent
         ]
-        words = [Word(name) for name in self.lexicon.terminals.names]
+        words = [Word(name) for name in self.vocabulary]
         emissions = self.lexicon()
         kept += [
             rules_of(name, row, words, top)
@@ -148,8 +148,15 @@ class TreebankParser(Model):
         ]
         return rooted_grammar(rules.root, names, (rule for group in kept for rule in group), top)
 
-    def sample(
-        self, count: int, max_length: int = 100, generator: torch.Generator | None = None
-    ) -> list[Tree]:
-        drawn = super().sample(count, max_length, generator)  # under the export's start symbol
-        return [untransform(cast(Tree, tree.children[0])) for tree in drawn]
+    def language_model(self) -> LanguageModel:
+        """A class of unseen words is one word of it. The fallback grammar takes no part."""
+        terminals = self.lexicon.terminals
+        return LanguageModel(
+            self.rules(),
+            self.lexicon(),
+            self.vocabulary,
+            self.symbols(),
+            read=terminals.encode,
+            unknown=range(len(terminals.words), len(terminals)),
+            finish=untransform,
+        )
