@@ -69,7 +69,8 @@ class EventReader(nn.Module):
             side = RIGHT if coarse.transform.head_is_left(names[parent], names[left], names[right]) else LEFT
             self._sides[parent, left, right] = side
             index.append((parent, left, right, side) if side == RIGHT else (parent, right, left, side))
-            relations.append(f"{labels_of(names[parent].lstrip('@'))[-1]} {side}")
+            whole_phrase = names[parent].lstrip("@").partition("|")[0]
+            relations.append(f"{labels_of(whole_phrase)[-1]} {side}")
         self.rules = HeadedRules(torch.tensor(index), len(names), _numbered(relations))
         tables = {
             "parent": torch.tensor(index)[:, 0],
