@@ -12,6 +12,7 @@ from pcfg_torch.moved import MovedModules
 if TYPE_CHECKING:
     from pcfg_torch import compat, corpus, drawing, evaluation, grammars, models, optim, semirings, training
     from pcfg_torch.chart import (
+        BilexicalChart,
         ChainChart,
         Chart,
         DependencyChart,
@@ -19,6 +20,7 @@ if TYPE_CHECKING:
         HeadedParts,
         HeadedRules,
         HeadedTree,
+        LexicalizedChart,
         SpanChart,
         SpanTree,
     )
@@ -38,6 +40,7 @@ sys.meta_path.append(MovedModules())
 
 __all__ = [
     "PCFG",
+    "BilexicalChart",
     "ChainChart",
     "Chart",
     "DenseRules",
@@ -48,6 +51,7 @@ __all__ = [
     "HeadedTree",
     "InputError",
     "LanguageModel",
+    "LexicalizedChart",
     "LowRankRules",
     "Sentence",
     "SimpleRules",
@@ -80,6 +84,7 @@ __all__ = [
 
 _HOMES = {
     "chart": (
+        "BilexicalChart",
         "ChainChart",
         "Chart",
         "DependencyChart",
@@ -87,6 +92,7 @@ _HOMES = {
         "HeadedParts",
         "HeadedRules",
         "HeadedTree",
+        "LexicalizedChart",
         "SpanChart",
         "SpanTree",
     ),

@@ -3,11 +3,15 @@
 from pcfg_torch.chart.base import BaseChart
 from pcfg_torch.chart.chain import ChainChart
 from pcfg_torch.chart.cky.chart import Chart, SpanChart
-from pcfg_torch.chart.headed import DependencyChart, HeadedChart, HeadedParts, HeadedRules, HeadedTree
+from pcfg_torch.chart.dependency import DependencyChart
+from pcfg_torch.chart.headed_tree import HeadedTree
+from pcfg_torch.chart.hypergraph import HeadedChart, HeadedParts, HeadedRules
+from pcfg_torch.chart.lexicalized import BilexicalChart, LexicalizedChart
 from pcfg_torch.chart.span_tree import SpanTree
 
 __all__ = [
     "BaseChart",
+    "BilexicalChart",
     "ChainChart",
     "Chart",
     "DependencyChart",
@@ -15,6 +19,7 @@ __all__ = [
     "HeadedParts",
     "HeadedRules",
     "HeadedTree",
+    "LexicalizedChart",
     "SpanChart",
     "SpanTree",
 ]

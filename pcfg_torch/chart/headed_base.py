@@ -14,6 +14,8 @@ from pcfg_torch.chart.headed_tree import HeadedTree
 from pcfg_torch.chart.inputs import Shapes
 from pcfg_torch.kernels.passes import Weights
 
+Places = dict[str, list[tuple[int, ...]]]  # indices, by the name of the weight
+
 
 class HeadedBase(BaseChart[HeadedTree]):
     """Spans may have the weights "span_scores" and "label_scores", over so many labels."""
@@ -31,7 +33,7 @@ class HeadedBase(BaseChart[HeadedTree]):
         super().__init__(weights, lengths, shared, backend)
 
     @abstractmethod
-    def _uses(self, tree: HeadedTree, row: int) -> dict[str, list[tuple[int, ...]]] | None:
+    def _uses(self, tree: HeadedTree, row: int) -> Places | None:
         """Where in each weight the tree has a factor, less the batch axis; None if the tree is impossible."""
 
     def _parts(self, labelled: bool) -> Shapes:
@@ -39,7 +41,7 @@ class HeadedBase(BaseChart[HeadedTree]):
         return {"label_scores": (*shape, self._labels)} if labelled else {"span_scores": shape}
 
     def _score(self, weights: Weights, structures: Sequence[HeadedTree | None]) -> Tensor:
-        used: dict[str, list[tuple[int, ...]]] = {}
+        used: Places = {}
         start = [0.0] * len(structures)
         for row, (tree, length) in enumerate(zip(structures, self.lengths.tolist(), strict=True)):
             if tree is not None and (tree.start, tree.end) != (0, length):
@@ -65,6 +67,9 @@ class HeadedBase(BaseChart[HeadedTree]):
         if ((index < 0) | (index >= shape)).any():
             raise ValueError(f"a tree has a label that lies outside {name}, of shape {list(shape)}")
         return torch.tensor(index.T, device=self._zeros().device)
+
+    def _shapes_of(self, *names: str) -> Shapes:
+        return {name: tuple(self.weights[name].shape) for name in names if name in self.weights}
 
     def _gains(self, shapes: Shapes) -> Weights:
         """What a tree earns for each of its uses of these weights."""

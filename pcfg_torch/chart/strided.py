@@ -21,6 +21,7 @@ from pcfg_torch.semirings import MAX, Semiring
 
 #: From a table's name to the cells of it that some derivations use: (derivation, *indices), an array each.
 Used = Callable[[str], tuple[np.ndarray, ...]]
+Columns = tuple[np.ndarray | int, ...]
 Tables = dict[str, Tensor]  # [..., B, cells]
 
 
@@ -31,7 +32,7 @@ class StridedChart(HeadedBase):
     def _recurrence(self, weights: Weights) -> Recurrence: ...
 
     @abstractmethod
-    def _nodes(self, recurrence: Recurrence, used: Used) -> list[tuple[np.ndarray | int, ...]]:
+    def _nodes(self, recurrence: Recurrence, used: Used) -> list[Columns]:
         """The nodes of the derivations' trees, in groups of columns (derivation, label, start, end, head)."""
 
     def _checked(self, weights: Weights, lengths: Tensor) -> Recurrence:
@@ -53,18 +54,15 @@ class StridedChart(HeadedBase):
             return like.new_full((batch, size), 0 if name == "one" else -inf)
 
         def index(step: Step, window: Window) -> Tensor:
-            found = torch.full(
-                (), window.offset - recurrence.tables[window.table].cells.start, device=like.device
-            )
+            first = window.offset - recurrence.tables[window.table].cells.start
+            found = torch.full((), first, device=like.device)
             for size, stride in zip(step.sizes, window.strides, strict=True):
                 found = found[..., None] + stride * torch.arange(size if stride else 1, device=like.device)
             return found
 
         tables = {name: semiring.convert(weigh(name, t.size)) for name, t in recurrence.tables.items()}
         for step in recurrence.steps:
-            left, right = (
-                tables[window.table][..., index(step, window)] for window in (step.left, step.right)
-            )
+            left, right = (tables[each.table][..., index(step, each)] for each in (step.left, step.right))
             table, target = tables[step.target.table], index(step, step.target).flatten()
             terms = semiring.times(left, right).expand(*table.shape[:-1], *step.sizes)
             terms = terms.reshape(*table.shape[:-1], len(target), step.terms)
@@ -92,10 +90,8 @@ class StridedChart(HeadedBase):
         return Forest(recurrence.total.cells.start + int(self.lengths[row]), choices, build)
 
     def _used(self, found: Derivations) -> Used:
-        tables, owners = (
-            self._recurrence(self.weights).tables,
-            np.arange(len(found.sizes)).repeat(found.sizes),
-        )
+        tables = self._recurrence(self.weights).tables
+        owners = np.arange(len(found.sizes)).repeat(found.sizes)
 
         def used(name: str) -> tuple[np.ndarray, ...]:
             cells = tables[name].cells

@@ -22,7 +22,7 @@ class DMVCCMSettings(TaggedSettings):
     span_weight: float = Field(default=1.0, ge=0)  # the power that the CCM's factor is raised to
 
 
-class DMVCCM(DependencyModel, CCM):
+class DMVCCM(DependencyModel, CCM):  # type: ignore[misc]  # its structures are the first's
     """Each attachment is also weighed by the CCM's odds for the span that it creates.
 
     Both factors start from their own initializers, and are then re-estimated from the joint posterior. The
@@ -32,7 +32,6 @@ class DMVCCM(DependencyModel, CCM):
     Settings = DMVCCMSettings
     max_length = 70
     batch_cells = 20_000
-    parse = DependencyModel.parse  # not the CCM's
 
     def __init__(self, settings: DMVCCMSettings, vocabulary: Vocabulary, events: SpanEvents) -> None:
         super().__init__(settings, vocabulary, events)

@@ -10,11 +10,11 @@ from torch import Tensor
 
 from pcfg_torch.chart import inputs
 from pcfg_torch.chart.dependency.recurrences import Form, Order, headed_spans, split_heads
-from pcfg_torch.chart.headed_base import masked
+from pcfg_torch.chart.headed_base import Places, masked
 from pcfg_torch.chart.headed_tree import LEFT, NO_HEAD, RIGHT, HeadedTree
 from pcfg_torch.chart.inputs import Brackets, Lengths, Shapes
 from pcfg_torch.chart.query import lazy, query
-from pcfg_torch.chart.strided import StridedChart, Used
+from pcfg_torch.chart.strided import Columns, StridedChart, Used
 from pcfg_torch.kernels.passes import Weights
 from pcfg_torch.kernels.strided.recurrence import Recurrence
 from pcfg_torch.semirings import LOG
@@ -106,9 +106,10 @@ class DependencyChart(StridedChart):
         cubic = self.order.endswith("first") and form.names.isdisjoint(_SPAN_WEIGHTS)
         return split_heads(form) if cubic else headed_spans(form, self.order)
 
-    def _nodes(self, recurrence: Recurrence, used: Used) -> list[tuple[np.ndarray | int, ...]]:
+    def _nodes(self, recurrence: Recurrence, used: Used) -> list[Columns]:
         (arc_tree, _, word, _, label), (root_tree, root, root_label) = used("arcs"), used("root")
-        nodes = [(arc_tree, label, word, word + 1, word), (root_tree, root_label, root, root + 1, root)]
+        nodes: list[Columns] = [(arc_tree, label, word, word + 1, word)]
+        nodes.append((root_tree, root_label, root, root + 1, root))
         if "seams" in recurrence.weights:
             tree, end = used("seams")
             first = np.full(len(tree), self._longest)
@@ -131,13 +132,11 @@ class DependencyChart(StridedChart):
         left, right = (head, reach[RIGHT, tree, head])
         if self.order == "left_first":
             left, right = reach[LEFT, tree, head], head + 1
-        return tree, np.where(edge < head, edge, left), np.where(edge < head, right, edge), head
+        return tree, *np.where(edge < head, [edge, right], [left, edge]), head
 
-    def _uses(self, tree: HeadedTree, row: int) -> dict[str, list[tuple[int, ...]]] | None:
+    def _uses(self, tree: HeadedTree, row: int) -> Places | None:
         labels, (labelled, root_labelled) = tree.labels(), map(len, self._label_counts(self.weights))
-        uses: dict[str, list[tuple[int, ...]]] = {
-            name: [] for name in ("arcs", "go", "turns", "seams", "root")
-        }
+        uses: Places = {"arcs": [], "go": [], "turns": []}
         runs: list[list[int]] = [[] for _ in labels]  # by head, the side of each run of dependents
         for parent, _, dependent, side in reversed(list(tree.attachments())):
             head, word, sides = parent.head, dependent.head, runs[parent.head]
@@ -154,9 +153,8 @@ class DependencyChart(StridedChart):
         phrases = [tree]
         while phrases[0].head == NO_HEAD:
             phrases[:1] = phrases[0].children
-        if any(each.head == NO_HEAD for each in phrases) or (
-            len(phrases) > 1 and "seams" not in self.weights
-        ):
+        too_many = len(phrases) > 1 and "seams" not in self.weights
+        if too_many or any(each.head == NO_HEAD for each in phrases):
             return None
         return uses | {
             "root": [(each.head, *[labels[each.head]] * root_labelled) for each in phrases],
@@ -179,9 +177,7 @@ class DependencyChart(StridedChart):
     @lazy
     def arc_marginals(self) -> Float[Tensor, "batch head dependent"]:
         """The probability of each arc, with any label. The diagonal holds each word's of being a root."""
-        arcs, root = self._expectations(
-            {name: tuple(self.weights[name].shape) for name in ("arcs", "root")}
-        ).values()
+        arcs, root = self._expectations(self._shapes_of("arcs", "root")).values()
         return arcs[..., None].flatten(3).sum(3) + root[..., None].flatten(2).sum(2).diag_embed()
 
     @lazy
@@ -197,5 +193,4 @@ class DependencyChart(StridedChart):
     @query
     def mbr(self) -> list[HeadedTree | None]:
         """The possible tree with the most expected correct (labelled) arcs, plus spans if these have weights."""
-        names = self.weights.keys() & {"arcs", "root", *_SPAN_WEIGHTS}
-        return self._most_expected({name: tuple(self.weights[name].shape) for name in sorted(names)})
+        return self._most_expected(self._shapes_of("arcs", "root", *_SPAN_WEIGHTS))

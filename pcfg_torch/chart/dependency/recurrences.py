@@ -71,11 +71,10 @@ def split_heads(form: Form) -> Recurrence:
         total[j] = sealed[LEFT, h, 0] * root[h, 0] * sealed[RIGHT, h, j]
         return r
     begun, total[0] = r.table("begun", n), r.one  # all before a root, and its left half
-    for j in range(1, n + 1):
-        i = over(j)
-        begun[j - 1] = (total[i] * sealed[LEFT, j - 1, i]).sum(i) * root[j - 1, 0]
-        h = over(j)
-        total[j] = (begun[h] * sealed[RIGHT, h, j]).sum(h) * r.weights["seams"][j]
+    for end in range(1, n + 1):
+        i, h = over(end), over(end)
+        begun[end - 1] = (total[i] * sealed[LEFT, end - 1, i]).sum(i) * root[end - 1, 0]
+        total[end] = (begun[h] * sealed[RIGHT, h, end]).sum(h) * r.weights["seams"][end]
     return r
 
 
@@ -91,10 +90,8 @@ def headed_spans(form: Form, order: Order) -> Recurrence:
     item, hook = r.table("item", len(orders), n + 1, n + 1, n), r.table("hook", 2, n + 1, n + 1, n)
     sealed, going = r.table("sealed", n + 1, n + 1, n), r.table("going", 2, n, n + 1, form.valences)
     stops, o, sides, h = r.table("stops", n, 2, 2), over(len(orders)), over(2), starts(n)
-    has_left, has_right = over(2), over(2)
-    stops[h, has_left, has_right] = (
-        r.weights["stop"][h, LEFT, has_left] * r.weights["stop"][h, RIGHT, has_right]
-    )
+    stop, has_left, has_right = r.weights["stop"], over(2), over(2)
+    stops[h, has_left, has_right] = stop[h, LEFT, has_left] * stop[h, RIGHT, has_right]
     two_sided = r.table("two-sided", n)
     two_sided[h] = stops[h, 1, 1] * r.optional("turns", h)
     for distance in range(n - 1):

@@ -8,9 +8,10 @@ from jaxtyping import Float
 from torch import Tensor
 
 from pcfg_torch.chart import inputs
+from pcfg_torch.chart.headed_base import Places
 from pcfg_torch.chart.headed_tree import HeadedTree
 from pcfg_torch.chart.inputs import Brackets, Lengths
-from pcfg_torch.chart.lexicalized.chart import Attachment, LexicalizedBase, Places, root_size
+from pcfg_torch.chart.lexicalized.chart import Attachment, LexicalizedBase, root_size
 from pcfg_torch.chart.lexicalized.recurrences import latent_ranks, word_pairs
 from pcfg_torch.chart.query import query
 from pcfg_torch.kernels.passes import Weights

@@ -1,6 +1,7 @@
 """Distributions over the trees of a lexicalized grammar whose rules depend on the head word."""
 
 from abc import abstractmethod
+from collections.abc import Mapping
 from math import inf
 
 import numpy as np
@@ -9,17 +10,17 @@ from jaxtyping import Float
 from torch import Tensor
 
 from pcfg_torch.chart import inputs
-from pcfg_torch.chart.headed_base import masked
+from pcfg_torch.chart.headed_base import Places, masked
 from pcfg_torch.chart.headed_tree import NO_HEAD, HeadedTree
 from pcfg_torch.chart.inputs import Brackets, Lengths
 from pcfg_torch.chart.lexicalized.recurrences import Form, head_rules
 from pcfg_torch.chart.query import lazy, query
-from pcfg_torch.chart.strided import StridedChart, Used
+from pcfg_torch.chart.strided import Columns, StridedChart, Used
 from pcfg_torch.kernels.passes import Weights
 from pcfg_torch.kernels.strided.recurrence import Recurrence
 from pcfg_torch.semirings import LOG
 
-Places = dict[str, list[tuple[int, ...]]]
+Shaped = Mapping[str, tuple[Tensor, tuple[int, ...]]]
 Attachment = tuple[int, int, int, int, int, int]  # head, dependent, side, parent, head child, dependent child
 
 
@@ -35,8 +36,8 @@ class LexicalizedBase(StridedChart):
 
     def __init__(
         self,
-        by_word: dict[str, tuple[Tensor, tuple[int, ...]]],
-        others: dict[str, tuple[Tensor, tuple[int, ...]]],
+        by_word: Shaped,
+        others: Shaped,
         phrases: int,
         symbols: int,
         lengths: Lengths,
@@ -72,7 +73,7 @@ class LexicalizedBase(StridedChart):
     def _form(self, weights: Weights) -> Form:
         return tuple((name, w.shape[not self._is_shared(name, w) :]) for name, w in weights.items())
 
-    def _nodes(self, recurrence: Recurrence, used: Used) -> list[tuple[np.ndarray | int, ...]]:
+    def _nodes(self, recurrence: Recurrence, used: Used) -> list[Columns]:
         (tree, word, tag), items = used("leaf"), np.stack(used("item"))
         phrases = items[:, items[-1] < self._phrases][[0, 4, 1, 2, 3]]
         return [(tree, self._phrases + tag, word, word + 1, word), tuple(phrases)]

@@ -41,13 +41,8 @@ class _Lexicalized(Recurrence):
         """`binary` for some dependents, as [h, A, before, head child, dependent] over an item's head children."""
         binary, N, C = self.weights["binary"], self.N, dependents - dependents.offset
         shape = self.longest, N, before.axes[0].size, N + 1, C.axes[0].size
-        rules, h, A, B, tag = (
-            self.table(f"rules {dependents.offset}", *shape),
-            starts(self.longest),
-            over(N),
-            over(N),
-            over(self.T),
-        )
+        rules = self.table(f"rules {dependents.offset}", *shape)
+        h, A, B, tag = starts(self.longest), over(N), over(N), over(self.T)
         rules[h, A, before, B, C] = binary[h, before, A, B, dependents]
         rules[h, A, before, N, C] = binary[h, before, A, N + tag, dependents] * self.leaf[h, tag]
         return rules
@@ -56,11 +51,8 @@ class _Lexicalized(Recurrence):
         root, h, j = self.weights["root"], over(self.longest), 2 + starts(self.longest - 1)
 
         def top(h: Index | int, symbol: Index) -> Cells:
-            own = (
-                root[h, symbol]
-                if len(root.shape) == 2
-                else root[symbol] * self.weights["emissions"][h, symbol]
-            )
+            own = root[h, symbol] if len(root.shape) == 2 else root[symbol]
+            own = (own * self.optional("emissions", h, symbol)).sum()
             return (own * self.optional("arcs", h, h)).sum()
 
         A, tag = over(self.N), over(self.T)

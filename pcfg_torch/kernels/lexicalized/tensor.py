@@ -59,7 +59,8 @@ class ScaledPass(BufferPass):
             offset += peaks.sum((1, 2))
             for table in words:
                 table -= peaks
-        uses = {"root": 1, "arcs": lengths, "span_scores": 2 * lengths - 1, "label_scores": 2 * lengths - 1}
+        nodes = 2 * lengths - 1
+        uses: dict[str, Any] = {"root": 1, "arcs": lengths, "span_scores": nodes, "label_scores": nodes}
         for name, table in tables.items():
             if name in by_word:
                 spread -= table.nan_to_num(nan, inf, 0).amin(1)

@@ -43,10 +43,8 @@ class Buffer:
         """Adds `amounts * scale` to the window, summed over the axes that it lacks."""
         target = self.view(step, window)
         if scale is not None:
-            if (
-                not window.repeats
-                and tuple(map(max, amounts.shape, scale.shape, target.shape)) == target.shape
-            ):
+            nothing_to_sum = tuple(map(max, amounts.shape, scale.shape, target.shape)) == target.shape
+            if nothing_to_sum and not window.repeats:
                 target.addcmul_(amounts, scale)
                 return
             amounts = scale * amounts
@@ -85,10 +83,8 @@ class BufferPass:
 
     def _factors_among(self, step: Step, names: Collection[str]) -> list[tuple[Window, Window]]:
         """The factors that are items or the named weights, each with the other factor."""
-        pairs, first_item = (
-            [(step.left, step.right), (step.right, step.left)],
-            self.recurrence.total.cells.start,
-        )
+        pairs = (step.left, step.right), (step.right, step.left)
+        first_item = self.recurrence.total.cells.start
         return [(own, other) for own, other in pairs if own.offset >= first_item or own.table in names]
 
 

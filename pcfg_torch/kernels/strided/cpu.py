@@ -35,9 +35,7 @@ class LanePass:
         self.weights, self.recurrence, self.listing = weights, recurrence, listing(recurrence)
         self.inexact = torch.zeros_like(lengths, dtype=torch.bool)
         order = np.argsort(-lengths.numpy(), kind="stable")
-        self.sentences = order[np.arange(-(-len(order) // _LANES) * _LANES).clip(max=len(order) - 1)].reshape(
-            -1, _LANES
-        )
+        self.sentences = np.pad(order, (0, -len(order) % _LANES), "edge").reshape(-1, _LANES)
         self.unused = recurrence.longest - lengths.numpy()[self.sentences[:, 0]]
         self.group, self.lane = np.divmod(np.argsort(order), _LANES)
         self.goal = recurrence.total.cells.start + lengths.numpy()
@@ -52,9 +50,8 @@ class LanePass:
         self._each_group(fill)
         totals = self.values[self.group, self.goal, self.lane]
         with np.errstate(divide="ignore"):
-            self.log_partition = torch.from_numpy(
-                np.log(totals, totals, where=self.modes[self.group] == PLAIN)
-            )
+            np.log(totals, out=totals, where=self.modes[self.group] == PLAIN)
+        self.log_partition = torch.from_numpy(totals)
 
     def _each_group(self, work: Callable[[int, Group, np.ndarray], None], tables: int = 0) -> None:
         """`work` also gets so many spare tables, which a thread's groups share."""

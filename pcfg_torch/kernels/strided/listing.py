@@ -61,9 +61,8 @@ def listing(recurrence: Recurrence) -> Listing:
 def _offsets(first: np.ndarray, sizes: tuple[int, ...], strides: np.ndarray) -> np.ndarray:
     offsets = first[None]
     for size, stride in zip(sizes, strides, strict=True):
-        offsets = (offsets[:, None] + np.arange(size, dtype=np.int32)[:, None] * stride).reshape(
-            -1, len(first)
-        )
+        moves = np.arange(size, dtype=np.int32)[:, None] * stride
+        offsets = (offsets[:, None] + moves).reshape(-1, len(first))
     return offsets
 
 

@@ -21,7 +21,8 @@ from pcfg_torch.kernels.runtime.simd import (
 )
 from pcfg_torch.kernels.strided.vector_math import log, reciprocal
 
-Pointer = Vector = Any
+Pointer = Any
+Vector = Any
 
 PLAIN, LOGS, MAXIMA = range(3)
 _LOG_LIMIT = 345.0  # of a plain number; twice this fits float64, with room for sums
@@ -121,11 +122,8 @@ def inside(group: Group, leaves: np.ndarray) -> bool:
         for row in _rows(group, step):
             total, value = _sum(group, row, first, last)
             if plain:
-                value, least, most = (
-                    total,
-                    minimum(least, if_nonzero(total, total, one)),
-                    maximum(most, total),
-                )
+                value = total
+                least, most = minimum(least, if_nonzero(total, total, one)), maximum(most, total)
             elif group.mode == LOGS and last > first + 1:
                 value = value + log(total)
             store(cells + group.rows[row, 0] * lanes(cells), value)
@@ -179,9 +177,8 @@ def outside(
             scale, own = _shares(group, row, first, last), group.rows[row, 0] * width
             count = load(used + own)
             for term in range(first, last):
-                _add_to(
-                    _factors(group, used, row, term), scale * load(shares + (term - first) * width) * count
-                )
+                share = scale * load(shares + (term - first) * width)
+                _add_to(_factors(group, used, row, term), share * count)
             if len(counts) == 2:
                 change, less_mean = load(changes + own), splat(used, -1.0) * load(slopes + own)
                 for term in range(first, last):

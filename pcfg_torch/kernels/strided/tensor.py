@@ -49,9 +49,8 @@ class LogPass(BufferPass):
             if step.terms == 1:
                 _terms(slopes, step, out=target)
             else:
-                torch.sum(
-                    self._shares(step).mul_(_terms(slopes, step)), _summed(step), keepdim=True, out=target
-                )
+                weighted = self._shares(step).mul_(_terms(slopes, step))
+                torch.sum(weighted, _summed(step), keepdim=True, out=target)
         return Slope(self, self._totals(slopes), slopes)
 
     def gradients(self, seed: Tensor, names: Collection[str], slopes: Buffer | None = None) -> Weights:

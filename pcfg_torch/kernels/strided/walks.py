@@ -71,9 +71,8 @@ def rank(filled: Filled, k: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     sentences, sizes, cells, chosen = [0][:0], [0][:0], [0][:0], [0][:0]
     for sentence, goal in enumerate(filled.goal):
         values = filled.values[filled.group[sentence], :, filled.lane[sentence]]
-        queue = [
-            (0.0, 0, -1, 0)
-        ]  # regret, the first cell of the earlier one, where they part, the term there
+        # The regret, the first cell of the earlier derivation, where the two part, and the term there.
+        queue = [(0.0, 0, -1, 0)]
         for rank in range(k if values[goal] > -np.inf else 0):
             if not queue:
                 break
