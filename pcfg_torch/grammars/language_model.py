@@ -134,8 +134,8 @@ class LanguageModel:
         )
         if len(outside := tokens[(tokens < 0) | (tokens > lacking)]):
             raise ValueError(f"the token {int(outside[0])} is outside the vocabulary of {lacking}")
-        predictor, chart = self.predictor, self.chart_of(self.lexicon.looked_up(tokens), lengths.clamp(min=1))
-        log_probs, following, total = predictor.prefixes(chart.inside, chart.lengths, chart._backend)
+        chart = self.chart_of(self.lexicon.looked_up(tokens), lengths.clamp(min=1))
+        log_probs, following, total = self.predictor.prefixes(chart)
         return Prefixes(log_probs[:, : longest + 1], following[:, : longest + 1], total)
 
     def next_words(

@@ -5,7 +5,7 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from functools import cached_property
-from math import inf
+from math import inf, log
 from typing import Any
 
 import torch
@@ -73,6 +73,10 @@ class DenseMatrix(LogMatrix):
     def _support(self) -> Tensor:
         return (self.logs > -inf).float()
 
+    @cached_property
+    def _least(self) -> float:
+        return _least(self.logs - self._linear[1])
+
     def apply(self, vectors: Tensor) -> Tensor:
         (linear, peaks), peak = self._linear, peak_of(vectors, -1)
         product = (vectors - peak).exp() @ linear
@@ -80,6 +84,8 @@ class DenseMatrix(LogMatrix):
         if not faint.any():
             return product.log() + (peak + peaks)
         result = (product.masked_fill(faint, 1).log() + (peak + peaks)).masked_fill(faint, -inf)
+        if _least(vectors - peak) + self._least > log(_FAINT):  # so the faint products have no term at all
+            return result
         *row, column = lost = (faint & ((vectors > -inf).float() @ self._support > 0)).nonzero(as_tuple=True)
         return result.index_put(lost, LOG.sum(vectors[tuple(row)] + self.logs.T[column], -1))
 
@@ -198,6 +204,11 @@ def reciprocal(logs: Tensor) -> Tensor:
 def peak_of(logs: Tensor, dim: int) -> Tensor:
     """A constant to shift by."""
     return logs.detach().amax(dim, keepdim=True).nan_to_num(neginf=0.0)
+
+
+def _least(logs: Tensor) -> float:
+    """Among the weights that are not zero, or 0."""
+    return logs.detach().nan_to_num(neginf=0.0).min().item()
 
 
 def _log(values: Tensor) -> Tensor:

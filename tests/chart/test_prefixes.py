@@ -88,6 +88,20 @@ def test_the_tuned_paths_are_taken_and_agree(kind, monkeypatch):
     assert_close(prefixes_of(model), expected, atol=1e-12, rtol=0)
 
 
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
+@pytest.mark.parametrize(("phrases", "tags", "width"), [(1, 1, 3), (9, 2, 14), (3, 17, 16)])
+def test_the_dense_kernel_agrees_on_awkward_sizes(dtype, phrases, tags, width):
+    """More sentences than a group holds, spare padding, and a word that no preterminal has."""
+    generator, symbols = torch.Generator().manual_seed(0), phrases + tags
+    shapes = (phrases, symbols, symbols), (symbols,), (30, width, tags)
+    binary, root, emissions = (torch.randn(shape, generator=generator, dtype=dtype) for shape in shapes)
+    lengths = torch.randint(1, min(width, 14) + 1, (30,), generator=generator)
+    emissions[lengths.argmax(), 1] = -math.inf
+    rules = DenseRules(binary - 2 * math.log(symbols) - 2, root)
+    found, expected = (Chart(rules, emissions, lengths, backend=b).prefixes() for b in ("auto", "reference"))
+    assert_close(found, expected, atol=100 * torch.finfo(dtype).eps, rtol=100 * torch.finfo(dtype).eps)
+
+
 def test_each_sentence_may_have_its_own_grammar():
     models = [random_model("dense", binary) for binary in (-3.2, -5)]
     rules = DenseRules(torch.stack([model.rules.binary for model in models]), models[0].rules.root)

@@ -7,21 +7,24 @@ of that X summed out. With `corners`, the sum over chains of left children:
     forward[k] = (Σ_{i<k} Σ_{A,B} forward[i][A] inside[i, k, B] binary[A, B, ·]) @ corners
 """
 
+from functools import cached_property, partial
 from math import inf
 from typing import Any, NamedTuple
 
 import torch
-from jaxtyping import Float, Int
+from jaxtyping import Float
 from torch import Tensor
 from torch.nn.functional import pad
 
+from pcfg_torch.chart.query import wants_gradients
 from pcfg_torch.kernels import dispatch
-from pcfg_torch.kernels.backend import Backend
 from pcfg_torch.rules import Rules
 from pcfg_torch.rules.contraction import DenseContraction, SparseContraction, contraction_of
 from pcfg_torch.rules.matrices import Paths, reciprocal
 from pcfg_torch.rules.totals import total_weights
 from pcfg_torch.semirings import LOG
+
+_ALL = slice(None)
 
 
 class Prefixes(NamedTuple):
@@ -70,45 +73,47 @@ class Predictor:
         prefix = LOG.sum(weights, -1)
         return prefix + reciprocal(self.log_total), weights + reciprocal(prefix)[..., None]
 
-    def prefixes(
-        self, inside: Float[Tensor, "batch start end S"], lengths: Int[Tensor, " batch"], backend: Backend
-    ) -> Prefixes:
-        wholes = LOG.sum(inside[:, 0, 1:].double() + self.rules.root, -1)
-        ended = torch.cat([self.empty.expand(len(inside), 1), wholes], 1)
-        log_probs, following = self.choices(self._forward(inside, lengths, backend), ended)
-        return Prefixes(log_probs, following, self.log_total.expand(len(inside)))
+    def prefixes(self, chart: Any, rows: slice = _ALL) -> Prefixes:
+        """Of a chart whose sentences `rows` have this grammar."""
+        tuned = not (wants_gradients(chart.weights) or self.first.requires_grad)
+        found = self._from_cells(chart) if tuned and rows == _ALL else None
+        forward, wholes = found or self._from_table(chart, rows, tuned)
+        ended = torch.cat([self.empty.expand(len(forward), 1), LOG.sum(wholes + self.rules.root, -1)], 1)
+        return Prefixes(*self.choices(forward, ended), self.log_total.expand(len(forward)))
 
-    def _forward(self, inside: Tensor, lengths: Tensor, backend: Backend) -> Float[Tensor, "batch n+1 S"]:
-        tuned = (
-            None
-            if inside.requires_grad or self.first.requires_grad
-            else self._tuned(inside, lengths, backend)
-        )
-        return self._recurrence(inside) if tuned is None else tuned
+    # Each of these gives `forward`, and the inside weights of the spans that start a sentence.
 
-    def _recurrence(self, inside: Tensor) -> Tensor:
+    def _from_table(self, chart: Any, rows: slice | Tensor, tuned: bool) -> tuple[Tensor, Tensor]:
+        inside, forward = chart.inside[rows], None
+        if tuned and isinstance(self.rules, SparseContraction):
+            lefts, parents, rules = self.rules.to_right
+            lists = [each.entries() for each in (rules, *self.corners.stages)]
+            arguments = inside, chart.lengths[rows], self.first, lefts, parents, lists
+            forward = dispatch.run("prefixes", "sparse_forward", chart._backend, inside, *arguments)
+        return self._recurrence(inside) if forward is None else forward, inside[:, 0, 1:].double()
+
+    def _from_cells(self, chart: Any) -> tuple[Tensor, Tensor] | None:
+        """For dense rules, writing out the table would cost more than the prefixes."""
+        if not isinstance(self.rules, DenseContraction):
+            return None
+        weights = {name: weight.detach().to(chart._zeros()) for name, weight in chart._compact().items()}
+        arguments = partial(chart._tuned, weights, chart.lengths), self.first, self._corner_matrix
+        if not (found := dispatch.run("prefixes", "dense_forward", chart._backend, self.first, *arguments)):
+            return None
+        forward, wholes, doubtful = found
+        if doubtful.any():
+            forward[doubtful], wholes[doubtful] = self._from_table(chart, doubtful, tuned=False)
+        return forward, wholes
+
+    def _recurrence(self, inside: Float[Tensor, "batch start end S"]) -> Float[Tensor, "batch n+1 S"]:
         forward = [self.first.expand(len(inside), -1)]
         for k, column in enumerate(inside.unbind(2)[1:], 1):
             forward.append(self.step(torch.stack(forward, 1), column[:, :k].double()))
         return torch.stack(forward, 1)
 
-    def _tuned(self, inside: Tensor, lengths: Tensor, backend: Backend) -> Tensor | None:
-        def run(entry: str, *grammar: Any) -> Any:
-            return dispatch.run("prefixes", entry, backend, inside, inside, lengths, self.first, *grammar)
-
-        if isinstance(self.rules, SparseContraction):
-            lefts, parents, rules = self.rules.to_right
-            return run(
-                "sparse_forward", lefts, parents, [each.entries() for each in (rules, *self.corners.stages)]
-            )
-        if isinstance(self.rules, DenseContraction):
-            corners = self.corners.down(torch.ones_like(self.first).diag().log())
-            if (found := run("dense_forward", self.rules.binary.detach(), corners)) is not None:
-                forward, faint = found
-                return (
-                    forward.index_put((faint,), self._recurrence(inside[faint])) if faint.any() else forward
-                )
-        return None
+    @cached_property
+    def _corner_matrix(self) -> Float[Tensor, "S S"]:
+        return self.corners.down(torch.ones_like(self.first).diag().log())
 
 
 def prefixes(chart: Any, word_totals: Float[Tensor, "*batch T"] | None = None) -> Prefixes:
@@ -128,9 +133,9 @@ def prefixes(chart: Any, word_totals: Float[Tensor, "*batch T"] | None = None) -
     given = {name: weights[name] for name in rules.AXES} | {"words": word_totals}
     own = [name for name, weight in given.items() if weight.dim() > rules.AXES.get(name, 1)]
     parts = []
-    for rows in [slice(row, row + 1) for row in range(len(emissions))] if own else [slice(None)]:
+    for rows in [slice(row, row + 1) for row in range(len(emissions))] if own else [_ALL]:
         grammar = given | {name: given[name][rows.start] for name in own}
         words = grammar.pop("words")
         predictor = Predictor(rules.with_weights(**grammar), words)
-        parts.append(predictor.prefixes(chart.inside[rows], chart.lengths[rows], chart._backend))
+        parts.append(predictor.prefixes(chart, rows))
     return Prefixes(*(torch.cat(part).to(emissions.dtype) for part in zip(*parts, strict=True)))
