@@ -5,7 +5,7 @@ from pcfg_torch.chart.chain import ChainChart
 from pcfg_torch.chart.cky.chart import Chart, SpanChart
 from pcfg_torch.chart.dependency import DependencyChart
 from pcfg_torch.chart.headed_tree import HeadedTree
-from pcfg_torch.chart.hypergraph import HeadedChart, HeadedParts, HeadedRules
+from pcfg_torch.chart.hypergraph import HeadedChart, HeadedParts, HeadedRules, Hypergraph, HypergraphChart
 from pcfg_torch.chart.lexicalized import BilexicalChart, LexicalizedChart
 from pcfg_torch.chart.span_tree import SpanTree
 
@@ -19,6 +19,8 @@ __all__ = [
     "HeadedParts",
     "HeadedRules",
     "HeadedTree",
+    "Hypergraph",
+    "HypergraphChart",
     "LexicalizedChart",
     "SpanChart",
     "SpanTree",

@@ -8,7 +8,6 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from pcfg_torch.chart import inputs
 from pcfg_torch.chart.base import BaseChart
 from pcfg_torch.chart.headed_tree import HeadedTree
 from pcfg_torch.chart.inputs import Shapes
@@ -70,21 +69,6 @@ class HeadedBase(BaseChart[HeadedTree]):
 
     def _shapes_of(self, *names: str) -> Shapes:
         return {name: tuple(self.weights[name].shape) for name in names if name in self.weights}
-
-    def _gains(self, shapes: Shapes) -> Weights:
-        """What a tree earns for each of its uses of these weights."""
-        return self._expectations(shapes)
-
-    def _most_expected(self, shapes: Shapes) -> list[HeadedTree | None]:
-        """The possible tree whose uses of these weights have the highest total of marginals."""
-        inputs.require_numbers(self.weights)
-        with torch.no_grad():
-            gains = self._gains(shapes)
-            weights = {
-                name: torch.where(weight == -inf, weight, gains.get(name, 0))
-                for name, weight in self._widened(shapes).items()
-            }
-            return self._with_weights(weights)._best()
 
 
 def masked(name: str, weight: Tensor, shape: Sequence[int], unused: Tensor, value: float) -> Tensor:

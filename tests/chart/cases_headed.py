@@ -104,7 +104,7 @@ RULES = [
 RELATIONS = [0, 1, 0, 1, 0, 0, 1, 1]
 
 
-def hypergraph_case(generator, lengths, scale, zeros):
+def pruned_case(generator, lengths, scale, zeros):
     batch, n = len(lengths), max(lengths)
     allowed = torch.zeros(batch, n + 1, n + 1, 4, dtype=torch.bool)
     for start, end in product(range(n + 1), repeat=2):
@@ -220,5 +220,5 @@ CASES = {
     ),
     "lexicalized": partial(dense_headed_case, factored=False),
     "bilexical": partial(dense_headed_case, factored=True),
-    "hypergraph": hypergraph_case,
+    "headed": pruned_case,
 }

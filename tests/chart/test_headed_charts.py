@@ -9,6 +9,7 @@ from torch.testing import assert_close
 
 from pcfg_torch.chart import DependencyChart, HeadedChart, HeadedParts, HeadedRules, HeadedTree
 from pcfg_torch.chart.lexicalized import BilexicalChart, LexicalizedChart
+from pcfg_torch.kernels.dispatch import recording
 from tests.chart.cases_headed import CASES, derivations, forests
 from tests.simulated_device import counted
 
@@ -135,17 +136,18 @@ def test_the_best_derivation_of_a_bilexical_grammar():
 
 
 def test_a_hypergraph_listed_on_the_cpu_takes_weights_on_another_device():
-    case = CASES["hypergraph"](torch.Generator().manual_seed(5), [4, 3], 1.0, 0.0)
+    case = CASES["headed"](torch.Generator().manual_seed(5), [4, 3], 1.0, 0.0)
     expected, chart = case.chart(case.weights), case.chart({k: w.to("sim") for k, w in case.weights.items()})
-    with counted() as counts:
-        assert_close(chart.labelled_marginals.cpu(), expected.labelled_marginals)
-    assert counts.launches > 0
+    with counted() as counts, recording() as paths:
+        marginals = chart.labelled_marginals
+    assert_close(marginals.cpu(), expected.labelled_marginals)
+    assert counts.launches > 0 and paths == {"tensor"}
     assert_close(chart.log_prob(chart.viterbi()).cpu(), expected.log_prob(expected.viterbi()))
     assert_close(chart.inside.cpu(), expected.inside)
     assert chart.mbr() == expected.mbr()
 
 
-@pytest.mark.parametrize("name", ["hypergraph", "bilexical"])
+@pytest.mark.parametrize("name", ["headed", "bilexical"])
 def test_lexicalized_inside_values(name):
     case, trees, _ = enumerated(name)
     weights = {**case.weights, "root": torch.zeros_like(case.weights["root"])}

@@ -1,6 +1,5 @@
 import math
 from collections import Counter
-from functools import partial
 
 import pytest
 import torch
@@ -8,7 +7,6 @@ import torch
 from pcfg_torch.chart import Chart, SpanTree
 from pcfg_torch.corpus import Sentence, Tree
 from pcfg_torch.kernels.dispatch import use_backend
-from pcfg_torch.kernels.latent import packed
 from pcfg_torch.models.grammar_model import GrammarModel
 from pcfg_torch.models.latent import LatentPCFG, LatentSettings, split_merge
 from pcfg_torch.models.latent.layout import NOTHING, Layout
@@ -16,7 +14,6 @@ from pcfg_torch.models.latent.max_rule import MaxRule
 from pcfg_torch.models.latent.trees import GoldTrees, node_rows
 from pcfg_torch.rules import SparseRules
 from pcfg_torch.training import evaluate, fit, load, parse, save, score
-from tests.chart.cases_latent import CASES
 from tests.simulated_device import counted
 
 # Three phrases over the tags 3 and 4, with unary chains but no cycle.
@@ -137,7 +134,7 @@ def test_max_rule_agrees_with_enumeration_under_pruning(coarse_trees, seed, back
     (nothing, best), (chart, _) = decoder.parse(*batch), decoder.chart(*batch)
     assert nothing is None
     assert chart.log_partition.tolist() == pytest.approx([-math.inf, float(scores.logsumexp(0))])
-    marginals = chart.rule_marginals[1]
+    marginals = chart.edge_marginals[1]
     assert sorted(marginals[marginals > 0].tolist()) == pytest.approx(sorted(posteriors.values()))
     assert best == max(trees, key=lambda tree: math.prod(posteriors[rule] for rule in anchored_rules(tree)))
 
@@ -154,29 +151,6 @@ def test_the_pruned_chart_equals_the_full_one_where_plain_floats_would_underflow
     assert decoder.parse(*batch) == [None]
     allowed[:] = False
     assert decoder.parse(*batch) == [None]
-
-
-@pytest.mark.parametrize(
-    ("backend", "device", "scale"),
-    [
-        ("auto", "cpu", 1),
-        ("auto", "cpu", 40),
-        ("tensor", "cpu", 40),
-        ("auto", "sim", 1),
-        ("reference", "sim", 1),
-    ],
-)
-def test_every_path_gives_the_references_values(backend, device, scale, monkeypatch):
-    case = CASES["latent-forest"](torch.Generator().manual_seed(0), [5, 1, 3], scale, 0.2)
-    expected = case.chart(case.weights, backend="reference")
-    monkeypatch.setattr(packed, "_TERMS_IN_A_STEP", 200)  # cuts levels into several steps
-    chart = case.chart({name: w.float().to(device) for name, w in case.weights.items()}, backend=backend)
-    close = partial(torch.testing.assert_close, check_device=False, check_dtype=False, atol=1e-4, rtol=1e-4)
-    for name in "log_partition", "inside", "rule_marginals", "labelled_marginals":
-        close(getattr(chart, name).cpu(), getattr(expected, name))
-    close(chart.expected_counts()["rules"].cpu(), expected.expected_counts()["rules"])
-    assert chart.max_rule() == expected.max_rule()
-    assert chart.recomputed.any() == (scale > 1 and backend != "reference")
 
 
 def test_merging_every_split_gives_the_counts_back():

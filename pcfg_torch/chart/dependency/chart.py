@@ -12,7 +12,8 @@ from pcfg_torch.chart import inputs
 from pcfg_torch.chart.dependency.recurrences import Form, Order, headed_spans, split_heads
 from pcfg_torch.chart.headed_base import Places, masked
 from pcfg_torch.chart.headed_tree import LEFT, NO_HEAD, RIGHT, HeadedTree
-from pcfg_torch.chart.inputs import Brackets, Lengths, Shapes
+from pcfg_torch.chart.inputs import Brackets, Lengths
+from pcfg_torch.chart.mbr import most_expected
 from pcfg_torch.chart.query import lazy, query
 from pcfg_torch.chart.strided import Columns, StridedChart, Used
 from pcfg_torch.kernels.passes import Weights
@@ -170,10 +171,6 @@ class DependencyChart(StridedChart):
                 f"the two charts must have one order and valence; got {self.order} and {other.order}"
             )
 
-    def _gains(self, shapes: Shapes) -> Weights:
-        gains = self._expectations(shapes)
-        return gains | {"arcs": gains["arcs"].sum(3, keepdim=True)} if self.valence else gains
-
     @lazy
     def arc_marginals(self) -> Float[Tensor, "batch head dependent"]:
         """The probability of each arc, with any label. The diagonal holds each word's of being a root."""
@@ -193,4 +190,8 @@ class DependencyChart(StridedChart):
     @query
     def mbr(self) -> list[HeadedTree | None]:
         """The possible tree with the most expected correct (labelled) arcs, plus spans if these have weights."""
-        return self._most_expected(self._shapes_of("arcs", "root", *_SPAN_WEIGHTS))
+
+        def at_any_valence(gains: Weights) -> Weights:
+            return gains | {"arcs": gains["arcs"].sum(3, keepdim=True)} if self.valence else gains
+
+        return most_expected(self, self._shapes_of("arcs", "root", *_SPAN_WEIGHTS), at_any_valence)

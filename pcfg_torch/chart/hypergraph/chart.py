@@ -1,220 +1,210 @@
-"""Distributions over the trees of a lexicalized grammar, within the constituents that pruning leaves."""
+"""Distributions over the derivations of a hypergraph, with a latent annotation on each item."""
 
-from collections.abc import Callable
-from math import inf, prod
+from collections.abc import Callable, Sequence
+from math import inf
 from typing import Any, Self
 
 import numpy as np
 import torch
-from jaxtyping import Bool, Float, Int
+from jaxtyping import Float
 from torch import Tensor
-from torch.nn.utils.rnn import pad_sequence
 
-from pcfg_torch.chart import inputs
+from pcfg_torch.chart import execution
+from pcfg_torch.chart.base import BaseChart
 from pcfg_torch.chart.forest import Choices, Derivation, Forest
-from pcfg_torch.chart.headed_base import HeadedBase
-from pcfg_torch.chart.headed_tree import HeadedTree
-from pcfg_torch.chart.hypergraph.graph import Hypergraph
-from pcfg_torch.chart.hypergraph.rules import HeadedRules
-from pcfg_torch.chart.inputs import Brackets, Lengths
-from pcfg_torch.chart.query import lazy, query
+from pcfg_torch.chart.inputs import Shapes
+from pcfg_torch.chart.mbr import most_expected
+from pcfg_torch.chart.query import lazy, query, wants_gradients
 from pcfg_torch.kernels import dispatch
+from pcfg_torch.kernels.hypergraph.graph import NO_CHILD, Hypergraph
 from pcfg_torch.kernels.passes import Pass, Weights
-from pcfg_torch.semirings import LOG, MAX, Semiring
+from pcfg_torch.semirings import LOG, Semiring
 
-KINDS = ("binary", "arcs", "root", "constituents")
+#: The edges of a derivation in the order of their places, each as (place, the annotation of its item).
+Annotated = tuple[tuple[int, int], ...]
 
-
-class HeadedParts:
-    """The parts that a batch's trees can be made of. A model weighs these few, never all pairs of words.
-
-    Args:
-        rules: the grammar.
-        allowed: the symbols that each span [start, end) may have; over one word, its preterminals.
-        lengths: by default, all n.
-
-    Attributes:
-        index: by kind, [batch, parts, columns], padded with zeros. A head is two columns, the word's
-            position and its preterminal. `binary` has (head, rule); `arcs` (head, the dependent's head, the
-            rule's relation, the dependent's symbol); `root` (head, symbol); `constituents` (start, end,
-            symbol).
-        real: by kind, [batch, parts]; false at padding.
-    """
-
-    def __init__(
-        self, rules: HeadedRules, allowed: Bool[Tensor, "batch n+1 n+1 S"], lengths: Lengths = None
-    ) -> None:
-        if allowed.dim() != 4 or allowed.shape[2:] != (allowed.shape[1], rules.num_symbols):
-            raise ValueError(
-                f"allowed must have shape [batch, n + 1, n + 1, {rules.num_symbols}], got {list(allowed.shape)}"
-            )
-        self.rules, self.longest = rules, allowed.shape[1] - 1
-        self.lengths = inputs.checked_lengths(lengths, len(allowed), self.longest)
-        self.graphs: list[Hypergraph] = []
-        self.listed = []
-        for mask, length in zip(allowed, self.lengths.tolist(), strict=True):
-            found = mask[:length, : length + 1].nonzero().cpu().numpy()
-            constituents = found[found[:, 0] < found[:, 1]]
-            self.graphs.append(rules.graph(length, constituents))
-            self.listed.append({**self.graphs[-1].leaves, "constituents": constituents})
-        self.index: dict[str, Int[Tensor, "batch parts columns"]] = {}
-        self.real: dict[str, Bool[Tensor, "batch parts"]] = {}
-        for kind in KINDS:
-            lists = [torch.from_numpy(listed[kind]) for listed in self.listed]
-            self.index[kind] = pad_sequence(lists, batch_first=True).to(allowed.device)
-            sizes = torch.tensor([len(parts) for parts in lists])
-            self.real[kind] = inputs.word_mask(sizes, int(sizes.max()), allowed.device)
+_EDGE = -1  # in a walk's node (item, annotation), marks (place, annotation, _EDGE): the edge that was chosen
 
 
-def parts_of(tree: HeadedTree, rules: HeadedRules) -> dict[str, list[tuple[int, ...]]]:
-    """A tree's parts, in the columns of `HeadedParts.index`. A rule that the grammar lacks is -1."""
-    heads = {node.start: (node.start, node.label) for node in tree.nodes() if not node.children}
-    parts: dict[str, list[tuple[int, ...]]] = {
-        "binary": [],
-        "arcs": [],
-        "root": [(*heads[tree.head], tree.label)],
-        "constituents": [(node.start, node.end, node.label) for node in tree.nodes()],
-    }
-    for parent, child, dependent, side in tree.attachments():
-        rule = rules.numbers.get((parent.label, child.label, int(rules.roles[dependent.label]), side), -1)
-        relation = int(rules.relations[rule]) if rule >= 0 else 0
-        parts["binary"].append((*heads[parent.head], rule))
-        parts["arcs"].append((*heads[parent.head], *heads[dependent.head], relation, dependent.label))
-    return parts
+class HypergraphChart(BaseChart[Annotated]):
+    """Inside-outside over given edges, whose items may have annotations (Matsuzaki, Miyao and Tsujii 2005).
 
-
-class HeadedChart(HeadedBase):
-    """The distribution over headed trees in which each of `parts` has a log-weight. Padding is ignored.
+    Over one tree a sentence, `log_partition` sums the tree's annotations; over a pruned chart, its trees too.
+    A structure is its edges in order, each as (place, the annotation of its item). `span_marginals` are those of
+    the edges, `labelled_marginals` are `[batch, item, annotation]`, and `lengths` count edges.
 
     Args:
-        parts: what can be used. The next four arguments give one weight for each row of `parts.index[kind]`.
-        binary: for a rule under a head.
-        arcs: for a dependent's head under the head that it attaches to.
-        root: for the head and the symbol of the whole sentence.
-        constituents: for a symbol over a span; by default 0.
-        span_scores: added for each constituent, as in `Chart`.
-        required: for each sentence, the spans (start, end) that every tree must have.
-        forbidden: likewise, those that none may have.
-        backend: as for `Chart`. Only the CPU has a tuned path.
+        graph: the items and edges of each sentence.
+        rules: log-weights that the batch shares, in the blocks that the edges point to; by default 0.
+        edge_scores: added for each use of an edge, by its place in its sentence.
+        annotation_scores: added for each item with this annotation.
+        backend: as for `Chart`.
     """
 
+    @query
     def __init__(
         self,
-        parts: HeadedParts,
-        binary: Float[Tensor, "batch binary"],
-        arcs: Float[Tensor, "batch arcs"],
-        root: Float[Tensor, "batch root"],
-        constituents: Float[Tensor, "batch constituents"] | None = None,
-        span_scores: Float[Tensor, "batch n+1 n+1 *S"] | None = None,
+        graph: Hypergraph,
+        rules: Float[Tensor, " entries"] | None = None,
+        edge_scores: Float[Tensor, "batch edges"] | None = None,
+        annotation_scores: Float[Tensor, "batch items width"] | None = None,
         *,
-        required: Brackets = None,
-        forbidden: Brackets = None,
         backend: str = "auto",
     ) -> None:
-        self.parts, symbols = parts, parts.rules.num_symbols
-        like = root.new_zeros(len(parts.lengths), parts.longest)
-        weights = inputs.span_weights(span_scores, required, forbidden, parts.lengths, like, symbols)
-        for kind, weight in zip(KINDS, (binary, arcs, root, constituents), strict=True):
-            real = parts.real[kind]
-            if weight is not None and weight.shape != real.shape:
-                raise ValueError(f"{kind} must have shape {list(real.shape)}, got {list(weight.shape)}")
-            given = root.new_zeros(real.shape) if weight is None else weight
-            weights[kind] = given.masked_fill(~real.to(given.device), 0)
-        self._graphs = parts.graphs
-        super().__init__(weights, parts.lengths, (), backend, parts.longest, symbols)
+        given = {"rules": rules, "edge_scores": edge_scores, "annotation_scores": annotation_scores}
+        weights = {name: weight for name, weight in given.items() if weight is not None}
+        if not weights:
+            raise ValueError(f"a hypergraph needs at least one of {', '.join(given)}")
+        like = next(iter(weights.values()))
+        self.graph = graph.to(like.device)
+        for name, shape in (self._parts(labelled=False) | self._parts(labelled=True)).items():
+            if name in weights and weights[name].shape != shape:
+                raise ValueError(f"{name} must have shape {list(shape)}, got {list(weights[name].shape)}")
+        if rules is None:
+            weights["rules"] = like.new_zeros(graph.entries)
+        elif rules.dim() != 1 or len(rules) < graph.entries:
+            raise ValueError(f"rules must have shape [{graph.entries}] or longer, got {list(rules.shape)}")
+        super().__init__(weights, graph.counts, ["rules"], backend)
+
+    def _fill(self, semiring: Semiring, weights: Weights, lengths: Tensor) -> tuple[Tensor, Tensor]:
+        graph, rules, convert, times = self.graph, weights["rules"], semiring.convert, semiring.times
+        empty = rules.new_full((graph.width, *graph.sizes.shape), -inf)
+        empty[0, :, NO_CHILD] = rules[..., :0].sum()  # 0, and differentiable even if there is no edge
+        table = convert(empty.flatten(1))  # [..., annotation, item]
+        for step in graph.steps:
+            size, lefts, rights = step.shape
+            left, right = table[..., :lefts, step.left], table[..., :rights, step.right]
+            if "edge_scores" in weights:
+                left = times(left, convert(weights["edge_scores"][step.edge][None]))
+            pairs = times(left.unsqueeze(-2), right.unsqueeze(-3))  # [..., left, right, edge]
+            pairs = semiring.scatter(pairs.flatten(-3, -2), step.bundle_of, len(step.blocks))
+            entries = step.entries(rules.shape[-1]).movedim(0, -1)  # [parent, left * right, bundle]
+            blocks = rules[entries] if rules.dim() == 1 else rules[step.blocks[:, 0], entries]
+            cells = semiring.sum(times(convert(blocks), pairs.unsqueeze(-3)), -2)
+            cells = semiring.scatter(cells, step.item_of, len(step.items))
+            own = rules.new_zeros(())
+            if "annotation_scores" in weights:
+                own = weights["annotation_scores"].flatten(0, 1)[step.items, :size]
+            own = torch.where(graph.real[step.items, :size], own, -inf)
+            table[..., :size, step.items] = times(cells, convert(own.T))
+        return semiring.sum(table[..., :1, graph.all_roots], -2), table.mT.unflatten(-2, graph.sizes.shape)
+
+    def _forest(self, tables: Tensor, row: int) -> Forest[Annotated]:
+        (parents, lefts, rights, blocks), weights = self.graph.edges(row), self._with_scores()
+        inside, sizes, rules, scores = (
+            tensor.detach().cpu().numpy()
+            for tensor in (tables[row], self.graph.sizes[row], weights["rules"], weights["edge_scores"][row])
+        )
+        marks, bounds = np.arange(self.graph.width), np.flatnonzero(np.diff(parents, prepend=0, append=0))
+        run_of = np.zeros(len(sizes), int)
+        run_of[parents[bounds[:-1]]] = np.arange(len(bounds) - 1)
+
+        def choices(node: tuple[int, ...]) -> Choices:
+            """An item chooses an edge, and the annotations of its children."""
+            if node[-1] == _EDGE:
+                return np.zeros(1), lambda _: ()
+            item, annotation = node
+            edges = np.arange(*bounds[run_of[item] :][:2])[:, None, None]
+            left, right, b, c = lefts[edges], rights[edges], marks[:, None], marks
+            entries = blocks[edges] + (annotation * sizes[left] + b) * sizes[right] + c
+            ways = inside[left, b] + inside[right, c] + rules.take(entries, mode="clip") + scores[edges]
+
+            def below(way: int) -> list[tuple[int, ...]]:
+                place, b, c = map(int, np.unravel_index(way, ways.shape))
+                edge = edges.item(place)
+                children = (lefts.item(edge), b), (rights.item(edge), c)
+                return [(edge, annotation, _EDGE), *(child for child in children if child[0] != NO_CHILD)]
+
+            return ways.ravel(), below
+
+        def build(derivation: Derivation) -> Annotated:
+            return tuple(sorted(node[:2] for node, _ in derivation if node[-1] == _EDGE))
+
+        return Forest((int(self.graph.roots[row]), 0), choices, build)
+
+    def _score(self, weights: Weights, structures: Sequence[Annotated | None]) -> Tensor:
+        uses, roots = [], self.graph.roots.tolist()  # a use: sentence, place, entry, item, annotation
+        for row, (structure, sizes) in enumerate(zip(structures, self.graph.sizes.tolist(), strict=True)):
+            edges, marks = self.graph.edges(row).T, {NO_CHILD: 0}
+            for place, annotation in structure or ():
+                item, left, right, block = edges[place].tolist() if 0 <= place < len(edges) else [-1] * 4
+                if left not in marks or right not in marks or not 0 <= annotation < sizes[item]:
+                    raise ValueError(f"structure {row} is no derivation at its edge {(place, annotation)}")
+                entry = block + (annotation * sizes[left] + marks[left]) * sizes[right] + marks[right]
+                uses.append((row, place, entry, item, annotation))
+                marks[item] = annotation
+            if structure is not None and roots[row] not in marks:
+                raise ValueError(f"structure {row} does not reach its root, item {roots[row]}")
+        rules = weights["rules"]
+        rows, places, entries, items, marked = torch.tensor(uses, device=rules.device).long().view(-1, 5).T
+        scores = rules[entries] if rules.dim() == 1 else rules[rows, entries]
+        for name, index in {"edge_scores": (places,), "annotation_scores": (items, marked)}.items():
+            if name in weights:
+                scores = scores + weights[name][rows, *index]
+        return scores.new_zeros(len(structures)).index_add(0, rows, scores)
+
+    def _parts(self, labelled: bool) -> Shapes:
+        if labelled:
+            return {"annotation_scores": (*self.graph.sizes.shape, self.graph.width)}
+        return {"edge_scores": (len(self.graph.counts), self.graph.most_edges)}
+
+    def _with_scores(self) -> Weights:
+        return self._widened(self._parts(labelled=False))
 
     def _for_rows(self, rows: Tensor) -> Self:
         chart = self._with_weights(self.weights)
-        chart._graphs = [self._graphs[row] for row in rows.tolist()]
+        chart.graph = self.graph.select(rows)
         return chart
 
-    def _sources(self, graph: Hypergraph) -> dict[str, tuple[int, np.ndarray]]:
-        """By weight: the first of the run of leaves that it adds to, and its flat index for each of them."""
-        firsts = dict(
-            zip(graph.leaves, np.cumsum([0, *map(len, graph.leaves.values())]).tolist(), strict=False)
-        )
-        start, end, symbol, _, constituent = graph.leaves["spans"].T
-        span = start * (self._longest + 1) + end
-        of_spans = {
-            "constituents": constituent,
-            "span_scores": span,
-            "label_scores": span * self._labels + symbol,
-        }
-        own = {
-            kind: (firsts[kind], np.arange(len(graph.leaves[kind]))) for kind in ("binary", "arcs", "root")
-        }
-        return own | {name: (firsts["spans"], index) for name, index in of_spans.items()}
-
-    def _on_path(self, entry: str, weights: Weights, *options: Any) -> Any:
-        graphs = [(graph, self._sources(graph)) for graph in self._graphs]
-        return dispatch.run("hypergraph", entry, self._backend, weights["root"], weights, graphs, *options)
-
     def _tuned(self, weights: Weights, lengths: Tensor) -> Pass | None:
-        return self._on_path("inside_pass", weights)
+        if weights["rules"].dim() > 1:
+            return None
+        return dispatch.run("hypergraph", "inside_pass", self._backend, weights["rules"], weights, self.graph)
 
-    def _fill(self, semiring: Semiring, weights: Weights, lengths: Tensor) -> tuple[Tensor, list[Tensor]]:
-        tables = []
-        for row, graph in enumerate(self._graphs):
-            leaves, sources = weights["root"].new_zeros(graph.first_item - 1), self._sources(graph)
-            for name, weight in weights.items():
-                first, index = sources[name]
-                terms = weight[row].flatten()[torch.tensor(index, device=leaves.device)]
-                leaves = leaves.index_add(
-                    0, torch.arange(first, first + len(index), device=leaves.device), terms
-                )
-            tables.append(graph.evaluate(semiring, leaves))
-        return torch.stack([nodes[..., -1] for nodes in tables], -1), tables
+    def _maxima(self) -> tuple[Tensor, list[list[int]]] | None:
+        """With no annotations, a tuned path gives the items' maxima, and the places of the best edges."""
+        if self.graph.width > 1 or "annotation_scores" in self.weights:
+            return None
+        rules, scores = (self._with_scores()[name].detach() for name in ("rules", "edge_scores"))
+        return dispatch.run("hypergraph", "maxima", self._backend, rules, rules, scores, self.graph)
 
-    def _walk(self, semiring: Semiring, visit: Callable[[Forest[HeadedTree]], Any]) -> list[Any]:
-        weights = {name: weight.detach() for name, weight in self.weights.items()}
-        if (tables := self._on_path("node_values", weights, semiring is MAX)) is None:
+    def _best(self) -> list[Annotated | None]:
+        if (found := self._maxima()) is None:
+            return super()._best()
+        return [tuple((place, 0) for place in sorted(places)) or None for places in found[1]]
+
+    def _walk(self, semiring: Semiring, visit: Callable[[Forest[Annotated]], Any]) -> list[Any]:
+        if semiring is LOG:
+            tables = self.inside
+        elif (found := self._maxima()) is not None:
+            tables = found[0][..., None]
+        else:
             return super()._walk(semiring, visit)
-        return [visit(self._forest(tables, row)) if t[-1] > -inf else None for row, t in enumerate(tables)]
-
-    def _forest(self, tables: list[Tensor], row: int) -> Forest[HeadedTree]:
-        graph, values = self._graphs[row], tables[row].cpu().numpy()
-        first = graph.first_item
-
-        def choices(item: int) -> Choices:
-            edges = graph.factors[graph.offsets[item] : graph.offsets[item + 1]]
-            return values[edges].sum(1), lambda edge: [n - first for n in edges[edge].tolist() if n >= first]
-
-        def build(derivation: Derivation) -> HeadedTree:
-            marks = graph.marks[[item for item, _ in derivation]]
-            return HeadedTree.from_nodes(marks[marks[:, 0] >= 0].tolist())
-
-        return Forest(len(graph.marks) - 1, choices, build)
-
-    def _uses(self, tree: HeadedTree, row: int) -> dict[str, list[tuple[int, ...]]] | None:
-        parts, uses = parts_of(tree, self.parts.rules), {}
-        for kind in KINDS:
-            places = {tuple(part): place for place, part in enumerate(self.parts.listed[row][kind].tolist())}
-            if not places.keys() >= set(parts[kind]):
-                return None
-            uses[kind] = [(places[part],) for part in parts[kind]]
-        return {**uses, "label_scores": parts["constituents"]}
-
-    def _require_comparable(self, other: Self) -> None:
-        super()._require_comparable(other)
-        same = np.array_equal(self.parts.rules.index, other.parts.rules.index)
-        if not same or not all(
-            torch.equal(self.parts.index[kind].cpu(), other.parts.index[kind].cpu()) for kind in KINDS
-        ):
-            raise ValueError("the two charts must have the same parts")
+        parsed = (tables.flatten(0, 1)[self.graph.all_roots, 0] > -inf).tolist()
+        return [visit(self._forest(tables, row)) if ok else None for row, ok in enumerate(parsed)]
 
     @lazy
     @query
-    def inside(self) -> Float[Tensor, "batch start end label"]:
-        """The log of the total weight of a span's subtrees with a label, the span's own score included."""
-        shape, tables = self._parts(labelled=True)["label_scores"][1:], []
-        for graph, values in zip(self._graphs, self._fill(LOG, self.weights, self.lengths)[1], strict=True):
-            (items,) = np.nonzero(graph.marks[:, 0] >= 0)
-            cells = np.ravel_multi_index(tuple(graph.marks[items].T[[1, 2, 0]]), shape)
-            nodes, index = torch.tensor(np.stack([items + graph.first_item, cells]), device=values.device)
-            tables.append(LOG.scatter(values[nodes], index, prod(shape)).view(shape))
-        return torch.stack(tables)
+    def inside(self) -> Float[Tensor, "batch item annotation"]:
+        """The log of the total weight of each annotated item's derivations."""
+        if not wants_gradients(self.weights) and (values := execution.inside_values(self)) is not None:
+            return values
+        return self._fill(LOG, self.weights, self.lengths)[1]
+
+    @lazy
+    def edge_marginals(self) -> Float[Tensor, "batch edges"]:
+        """The probability of each edge, such as an anchored rule, whatever its annotations."""
+        return self.span_marginals
 
     @query
-    def mbr(self) -> list[HeadedTree | None]:
-        """The possible tree with the most expected correct constituents and arcs."""
-        return self._most_expected({name: tuple(self.weights[name].shape) for name in KINDS[1:]})
+    def mbr(self) -> list[Annotated | None]:
+        """The possible derivation with the most expected correct edges and annotated items."""
+        return most_expected(self, self._parts(labelled=False) | self._parts(labelled=True))
+
+    @query
+    def max_rule(self) -> list[list[int] | None]:
+        """The places of the edges whose marginals have the greatest product (Petrov and Klein 2007)."""
+        with torch.no_grad():
+            scores = self.edge_marginals.log()
+        coarse = HypergraphChart(self.graph.without_annotations(), None, scores, backend=self.backend)
+        return [best and [place for place, _ in best] for best in coarse.viterbi()]  # type: ignore[misc]

@@ -15,7 +15,8 @@ from jaxtyping import Int
 from torch import Tensor
 
 from pcfg_torch.chart.headed_tree import LEFT, RIGHT
-from pcfg_torch.chart.hypergraph.graph import Hypergraph, HypergraphBuilder, distinct, join
+from pcfg_torch.chart.hypergraph.building import GraphBuilder, SentenceGraph, distinct, join
+from pcfg_torch.kernels.hypergraph.graph import NO_CHILD
 
 
 class HeadedRules:
@@ -50,14 +51,14 @@ class HeadedRules:
         if len(self.numbers) != len(index):
             raise ValueError("index lists a rule twice")
 
-    def graph(self, length: int, constituents: np.ndarray) -> Hypergraph:
+    def graph(self, length: int, constituents: np.ndarray) -> SentenceGraph:
         """The recurrence for a sentence that may use these sorted rows (start, end, symbol) and no others.
 
         Leaves, where a head is two columns (position, preterminal):
             binary: head, rule
             arcs: head, dependent's head, relation, dependent's symbol
             root: head, symbol
-            spans: start, end, symbol, head's position, row of `constituents`
+            constituents: start, end, symbol
         Marks are (symbol, start, end, head's position).
         """
         start, end, symbol = constituents.T
@@ -70,12 +71,12 @@ class HeadedRules:
         usable, heads = _propagate_heads(width, words, parent, child, slot, slot_of)
         rule, parent, child, slot = (column[usable] for column in (rule, parent, child, slot))
 
-        build = HypergraphBuilder()
+        build = GraphBuilder()
         owner, head = heads.nonzero()  # one item for each head of each constituent
         marks = np.stack([symbol[owner], start[owner], end[owner], position[head]], 1)
         sums, items = build.items(3 * width[owner]), build.items(3 * width[owner] + 1, marks)
-        build.edges(sums[width[owner] == 1])
-        build.edges(items, sums, build.leaves("spans", *marks.T[[1, 2, 0, 3]], owner))
+        spans = build.leaves("constituents", start, end, symbol)
+        build.edges(items, spans[owner], np.where(width[owner] == 1, NO_CHILD, sums))
 
         use, below = join(child, owner)
         above = np.searchsorted(owner * len(words) + head, parent[use] * len(words) + head[below])
@@ -85,16 +86,16 @@ class HeadedRules:
             slot[use], head[below], self.relations[rule[use]]
         )
         hooks = build.items(3 * (slots[1] - slots[0])[hook_slot] + 2)
-        build.edges(sums[above], items[below], hooks[which_hook], rules[which_rule])
+        build.edges(sums[above], rules[which_rule], items[below], hooks[which_hook])
 
         hook, below = join(hook_slot, slot_of[owner])
         (h, d, *classes), which_arc = distinct(hook_head[hook], head[below], relation[hook], marks[below, 0])
         arcs = build.leaves("arcs", position[h], tag[h], position[d], tag[d], *classes)
-        build.edges(hooks[hook], items[below], arcs[which_arc])
+        build.edges(hooks[hook], arcs[which_arc], items[below])
 
         top = np.flatnonzero(width[owner] == length)
         roots = build.leaves("root", position[head[top]], tag[head[top]], marks[top, 0])
-        build.edges(build.items(np.array([3 * length + 3])), items[top], roots)
+        build.edges(build.items(np.array([3 * length + 3])), roots, items[top])
         return build.finish()
 
     def _anchor(self, length: int, constituents: np.ndarray, slots: tuple[np.ndarray, ...]) -> np.ndarray:

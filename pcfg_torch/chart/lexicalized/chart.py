@@ -14,6 +14,7 @@ from pcfg_torch.chart.headed_base import Places, masked
 from pcfg_torch.chart.headed_tree import NO_HEAD, HeadedTree
 from pcfg_torch.chart.inputs import Brackets, Lengths
 from pcfg_torch.chart.lexicalized.recurrences import Form, head_rules
+from pcfg_torch.chart.mbr import most_expected
 from pcfg_torch.chart.query import lazy, query
 from pcfg_torch.chart.strided import Columns, StridedChart, Used
 from pcfg_torch.kernels.passes import Weights
@@ -115,7 +116,7 @@ class LexicalizedBase(StridedChart):
     def mbr(self) -> list[HeadedTree | None]:
         """The possible tree with the most expected correct labelled spans and arcs."""
         arcs = (len(self.lengths), self._longest, self._longest)
-        return self._most_expected(self._parts(labelled=True) | {"arcs": arcs})
+        return most_expected(self, self._parts(labelled=True) | {"arcs": arcs})
 
 
 def root_size(root: Tensor, phrases: int, symbols: int) -> int:

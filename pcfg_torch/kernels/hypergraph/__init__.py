@@ -1,1 +1,1 @@
-"""Recurrences written out as lists of edges."""
+"""Inside and outside passes over lists of edges, whose items may have latent annotations."""

@@ -7,9 +7,9 @@ import torch
 from jaxtyping import Bool, Float, Int
 from torch import Tensor
 
-from pcfg_torch.chart import BaseChart, SpanTree
+from pcfg_torch.chart import BaseChart, Hypergraph, HypergraphChart, SpanTree
 from pcfg_torch.chart.inputs import require_memory
-from pcfg_torch.chart.latent import NO_CHILD, LatentChart, PackedForest
+from pcfg_torch.kernels.hypergraph.graph import NO_CHILD
 from pcfg_torch.models.latent.layout import NOTHING, Layout
 from pcfg_torch.models.treebank.posteriors import chain_posteriors, real_spans
 
@@ -18,9 +18,8 @@ _UNLIKELY_CHAIN = 1e-4  # chains of several rules with a lower coarse probabilit
 _ROOT = 1  # the item of a whole sentence
 _BOTTOM, _TOP, _ABOVE_TOP = range(3)  # the layers of a span; the last holds the root alone
 
-_Edges = list[
-    Tensor
-]  # for each edge: the survivor that it builds, in which layer, its two children, and its block
+# For each edge: the survivor that it builds, in which layer, its two children, and its block.
+_Edges = list[Tensor]
 
 
 def surviving(chart: BaseChart, threshold: float) -> Bool[Tensor, "batch n+1 n+1 S"]:
@@ -74,11 +73,11 @@ class MaxRule:
     ) -> list[SpanTree | None]:
         """The trees over coarse symbols; None where pruning left none."""
         chart, spans = self.chart(emissions, allowed, lengths)
-        forest, found = chart.forest, chart.max_rule()
+        graph, found = chart.graph, chart.max_rule()
         chosen = [(row, place) for row, places in enumerate(found) for place in places or ()]
         rows, places = torch.tensor(chosen, dtype=torch.long, device=spans.device).view(-1, 2).T
-        edges = forest.starts.to(spans.device)[rows] + places
-        used = torch.column_stack([rows, spans[rows, forest.parents[edges]], forest.blocks[edges]]).tolist()
+        edges = graph.starts.to(spans.device)[rows] + places
+        used = torch.column_stack([rows, spans[rows, graph.parents[edges]], graph.blocks[edges]]).tolist()
         nodes: list[list[tuple[int, int, int, int]]] = [[] for _ in found]
         for row, start, end, block in sorted(used, key=lambda edge: (edge[1], -edge[2])):  # preorder
             if block in self.chains:
@@ -89,7 +88,7 @@ class MaxRule:
 
     def chart(
         self, emissions: Float[Tensor, "batch n T"], allowed: Bool[Tensor, "batch n+1 n+1 S"], lengths: Tensor
-    ) -> tuple[LatentChart, Int[Tensor, "batch items 2"]]:
+    ) -> tuple[HypergraphChart, Int[Tensor, "batch items 2"]]:
         """The annotated grammar over what is allowed, and the span of each item."""
         found = _Survivors(allowed)
         kinds = (
@@ -106,15 +105,10 @@ class MaxRule:
         items = rows.new_ones(len(allowed), found.most_items, 3)
         described = torch.stack([found.start, found.end, self.layout.sizes[found.symbol]], 1)
         items[found.rows, found.bottom] = items[found.rows, found.bottom + _TOP] = described
-        forest = PackedForest(
-            *(column[order] for column in (parents, *columns, levels)),
-            sizes=items[..., 2].contiguous(),
-            roots=items.new_full((len(allowed),), _ROOT),
-            starts=counts.cumsum(0) - counts,
-            counts=counts,
-            width=self.layout.width,
-        )
-        return LatentChart(forest, torch.cat([self.weights, emissions.flatten()])), items[..., :2]
+        edges = [column[order] for column in (parents, *columns, levels)]
+        roots = items.new_full((len(allowed),), _ROOT)
+        graph = Hypergraph.packed(edges, counts, items[..., 2].contiguous(), roots, self.layout.width)
+        return HypergraphChart(graph, torch.cat([self.weights, emissions.flatten()])), items[..., :2]
 
     def _words(self, found: "_Survivors", emissions: Float[Tensor, "batch n T"]) -> _Edges:
         _, longest, tags = emissions.shape
@@ -139,10 +133,8 @@ class MaxRule:
         right_starts = allowed.permute(0, 2, 3, 1).contiguous()[row, end, rights[rule]]
         way, split = (left_ends & right_starts).nonzero(as_tuple=True)
         row, rule = row[way], rule[way]
-        left, right = (
-            found.item[row, start[way], split, lefts[rule]],
-            found.item[row, split, end[way], rights[rule]],
-        )
+        left = found.item[row, start[way], split, lefts[rule]]
+        right = found.item[row, split, end[way], rights[rule]]
         return _edges(i[way], _BOTTOM, left + _TOP, right + _TOP, blocks[rule])
 
     def _chains(self, found: "_Survivors") -> _Edges:
@@ -166,13 +158,10 @@ class _Survivors:
         self.allowed, places = allowed, allowed.nonzero().T.contiguous()
         self.rows, self.start, self.end, self.symbol = places
         before = torch.searchsorted(self.rows, torch.arange(len(allowed) + 1, device=allowed.device))
-        self.bottom = (
-            _ROOT + 1 + 2 * (torch.arange(len(self.rows), device=allowed.device) - before[self.rows])
-        )
-        self.most_items = _ROOT + 1 + 2 * int(before.diff().max())
-        self.item = torch.full_like(allowed, NO_CHILD, dtype=torch.long).index_put_(
-            tuple(places), self.bottom
-        )
+        rank = torch.arange(len(self.rows), device=allowed.device) - before[self.rows]
+        self.bottom, self.most_items = _ROOT + 1 + 2 * rank, _ROOT + 1 + 2 * int(before.diff().max())
+        self.item = torch.full_like(allowed, NO_CHILD, dtype=torch.long)
+        self.item[*places] = self.bottom
 
 
 def _edges(survivors: Tensor, *others: Tensor | int) -> _Edges:
@@ -184,9 +173,8 @@ def _rules_of(symbols: Tensor, keys: Tensor) -> tuple[Tensor, Tensor]:
     first = torch.searchsorted(keys, symbols)
     counts = torch.searchsorted(keys, symbols, right=True) - first
     places = torch.repeat_interleave(counts)
-    return places, torch.arange(len(places), device=places.device) + (first + counts - counts.cumsum(0))[
-        places
-    ]
+    shifts = first + counts - counts.cumsum(0)
+    return places, torch.arange(len(places), device=places.device) + shifts[places]
 
 
 def _likely_chains(

@@ -237,8 +237,8 @@ class LatentPCFG(TreebankParser):
         rule_ids, rules = coarse_rules(inventory, words)
         layout = Layout(rules.to(self.device), table.layout.sizes[:-1])
         weights = torch.cat([self.derived.max_rule.weights[: table.first_word], emissions.flatten()])
-        forest = GoldTrees.join([node_rows(tree, places, rule_ids) for tree in trees], layout)
-        return forest.chart(layout, weights).log_partition
+        graph = GoldTrees.join([node_rows(tree, places, rule_ids) for tree in trees], layout)
+        return graph.chart(layout, weights).log_partition
 
 
 class _Derived:

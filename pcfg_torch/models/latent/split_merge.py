@@ -33,9 +33,7 @@ def split(layout: Layout, counts: Float[Tensor, " entries"], noise: float) -> tu
     finer = Layout(layout.rules, (layout.sizes * factor)[:-1])
     shares = counts / factor[layout.rules].prod(1)[layout.blocks]
     counts = shares[finer.project(layout, finer.annotations // 2)]
-    draws = torch.rand_like(counts, device="cpu").to(
-        counts.device
-    )  # so that a seed means one thing everywhere
+    draws = torch.rand_like(counts, device="cpu").to(counts.device)  # a seed means one thing everywhere
     return finer, counts * (1 + noise * (2 * draws - 1))
 
 

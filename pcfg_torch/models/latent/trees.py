@@ -1,4 +1,4 @@
-"""Gold trees as forests with one way to build each node, over which the chart sums the annotations."""
+"""Gold trees as hypergraphs with one way to build each node, over which the chart sums the annotations."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -8,8 +8,8 @@ import torch
 from jaxtyping import Float, Int
 from torch import Tensor
 
-from pcfg_torch.chart import SpanTree
-from pcfg_torch.chart.latent import NO_CHILD, LatentChart, PackedForest
+from pcfg_torch.chart import Hypergraph, HypergraphChart, SpanTree
+from pcfg_torch.kernels.hypergraph.graph import NO_CHILD
 from pcfg_torch.models.latent.layout import NOTHING, Layout
 from pcfg_torch.models.treebank.inventory import Inventory
 
@@ -51,14 +51,14 @@ def node_rows(tree: SpanTree | None, terminals: Sequence[int], rules: Mapping[Ru
 class GoldTrees:
     """A batch of trees, whatever the number of annotations."""
 
-    forest: PackedForest  # whose blocks are still rules
+    graph: Hypergraph  # whose blocks are still rules
     symbols: Int[Tensor, "batch nodes"]  # `NOTHING` for roots and padding
 
     @classmethod
     def join(cls, trees: Sequence[np.ndarray], layout: Layout) -> "GoldTrees":
         """From `node_rows`, on the layout's device."""
         device, counts = layout.rules.device, torch.tensor([len(tree) for tree in trees], device="cpu")
-        rules, lefts, rights, heights = torch.from_numpy(np.concatenate(trees).T.copy()).to(device).long()
+        rules, lefts, rights, heights = torch.from_numpy(np.concatenate(trees).T.copy()).to(device)
         roots = counts.to(device)
         nodes = torch.arange(max(int(counts.max()), 1) + 1, device=device)
         real = (nodes != NO_CHILD) & (nodes <= roots[:, None])
@@ -66,10 +66,12 @@ class GoldTrees:
         symbols = torch.full_like(real, NOTHING, dtype=torch.long)
         symbols[rows, parents] = layout.rules[rules, 0]
         edges = parents, lefts, rights, rules, heights
-        sizes, starts = torch.ones_like(symbols), counts.cumsum(0) - counts
-        return cls(PackedForest(*edges, sizes, roots.clamp(min=1), starts, counts, width=1), symbols)
+        return cls(Hypergraph.packed(edges, counts, torch.ones_like(symbols), roots.clamp(min=1), 1), symbols)
 
-    def chart(self, layout: Layout, weights: Float[Tensor, " entries"]) -> LatentChart:
+    def chart(self, layout: Layout, weights: Float[Tensor, " entries"]) -> HypergraphChart:
         """The distribution over each tree's annotations, whose log partition is the tree's log-likelihood."""
-        blocks, sizes = layout.starts.take(self.forest.blocks), layout.sizes.take(self.symbols)
-        return LatentChart(replace(self.forest, blocks=blocks, sizes=sizes, width=layout.width), weights)
+        blocks, sizes = (
+            layout.starts.int().index_select(0, self.graph.blocks),
+            layout.sizes.take(self.symbols),
+        )
+        return HypergraphChart(replace(self.graph, blocks=blocks, sizes=sizes, width=layout.width), weights)

@@ -8,7 +8,7 @@ from torch import Tensor, nn
 
 from pcfg_torch.chart import HeadedRules, HeadedTree, SpanTree
 from pcfg_torch.chart.headed_tree import LEFT, RIGHT
-from pcfg_torch.chart.hypergraph.chart import parts_of
+from pcfg_torch.chart.hypergraph.headed import parts_of
 from pcfg_torch.corpus import Vocabulary
 from pcfg_torch.corpus.symbols import labels_of
 from pcfg_torch.models.treebank.model import TreebankPCFG

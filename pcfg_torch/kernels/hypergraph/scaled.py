@@ -8,7 +8,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from pcfg_torch.kernels.latent.packed import NO_CHILD, PackedForest
+from pcfg_torch.kernels.hypergraph.graph import NO_CHILD, Hypergraph
 from pcfg_torch.kernels.passes import Weights
 from pcfg_torch.kernels.scaled import scaled
 
@@ -23,11 +23,11 @@ class Tables(NamedTuple):
     shares: Tensor  # [B, edges] each edge's scale over that of its item's heaviest
 
 
-class ForestPass(ABC):
+class ScaledPass(ABC):
     """Underflow can only lower a total, and adding a floor to each value only raise it: see `kernels.scaled`."""
 
-    def __init__(self, weights: Weights, forest: PackedForest) -> None:
-        self.forest, rules = forest, weights["rules"]
+    def __init__(self, weights: Weights, graph: Hypergraph) -> None:
+        self.graph, rules = graph, weights["rules"]
         self.peak = rules.max().clamp(min=0)
         self.rules = (rules - self.peak).exp_()
         self.edge_scores = weights.get("edge_scores")
@@ -36,7 +36,7 @@ class ForestPass(ABC):
         if "annotation_scores" in weights:
             self.factors, self.item_peaks = scaled(weights["annotation_scores"], 1)
         limits = torch.finfo(rules.dtype)
-        floor = 4 * limits.tiny * int(forest.counts.max()) * forest.width**2
+        floor = 4 * limits.tiny * int(graph.counts.max()) * graph.width**2
         self.tables, self.log_partition = self._run(0.0)
         self.faint = (self.tables.faintest.amin(1) < floor / limits.eps).cpu()
         self.inexact = self.faint.clone()
@@ -44,17 +44,17 @@ class ForestPass(ABC):
             self.inexact &= ~(self._run(floor)[1] <= self.log_partition + 8 * limits.eps).cpu()
 
     def _run(self, floor: float) -> tuple[Tables, Tensor]:
-        shape, new = self.forest.sizes.shape, self.rules.new_zeros
+        shape, new = self.graph.sizes.shape, self.rules.new_zeros
         tables = Tables(
-            new(*shape, self.forest.width),
+            new(*shape, self.graph.width),
             new(shape, dtype=torch.float64).fill_(-inf),
             new(shape),
             new(shape).fill_(1),
-            new(shape[0], int(self.forest.counts.max())),
+            new(shape[0], int(self.graph.counts.max())),
         )
         tables.inside[:, NO_CHILD, 0], tables.scales[:, NO_CHILD] = 1, 0
         self._inside(tables, floor)
-        return tables, tables.scales.flatten()[self.forest.all_roots]
+        return tables, tables.scales.flatten()[self.graph.all_roots]
 
     @abstractmethod
     def _inside(self, tables: Tables, floor: float) -> None:
@@ -66,7 +66,7 @@ class ForestPass(ABC):
 
     def gradients(self, seed: Tensor, names: Collection[str]) -> Weights:
         outside = torch.zeros_like(self.tables.inside)
-        outside.flatten(0, 1)[self.forest.all_roots, 0] = seed
+        outside.flatten(0, 1)[self.graph.all_roots, 0] = seed
         like = {"rules": self.rules, "edge_scores": self.edge_scores}
         found = {name: x.new_zeros(x.shape) for name, x in like.items() if x is not None and name in names}
         self._outside(outside, found.get("rules"), found.get("edge_scores"))

@@ -1,4 +1,4 @@
-"""Numba loops over packed forests, one sentence after another. An optional array that is absent is empty.
+"""Numba loops over hypergraphs, one sentence after another. An optional array that is absent is empty.
 
 A bundle, the edges that build one item by one rule, sums the products of its children and applies the rule once.
 """
@@ -57,16 +57,19 @@ def _mix_rows(target: Any, factors: Any, block: Any, rows: int, size: int) -> No
 
 
 @compiled
-def inside(forest: Arrays, tables: Arrays, weights: Arrays, peak: float, floor: float) -> None:
-    parents, lefts, rights, blocks, all_sizes, starts, counts = forest
+def inside(
+    sentences: Array, graph: Arrays, tables: Arrays, weights: Arrays, peak: float, floor: float
+) -> None:
+    parents, lefts, rights, blocks, all_sizes, starts, counts = graph
     rules, edge_scores, factors, item_peaks = weights
     width = tables[0].shape[2]
     pair, floor = np.zeros(width**2, rules.dtype), rules.dtype.type(floor)
-    for row in range(len(starts)):
+    for row in sentences:
         values, scales, shares, sizes = tables[0][row].ravel(), tables[1][row], tables[4][row], all_sizes[row]
         base = first = starts[row]
         while first < base + counts[row]:
-            parent, end, top = parents[first], first, -np.inf
+            parent, end = parents[first], first
+            top: Any = -np.inf
             while end < base + counts[row] and parents[end] == parent:
                 score = edge_scores[row, end - base] if len(edge_scores) else 0.0
                 top = np.maximum(top, scales[lefts[end]] + scales[rights[end]] + score)
@@ -103,13 +106,15 @@ def inside(forest: Arrays, tables: Arrays, weights: Arrays, peak: float, floor: 
 
 
 @compiled
-def outside(forest: Arrays, tables: Arrays, rules: Array, factors: Array, results: Arrays) -> None:
-    parents, lefts, rights, blocks, all_sizes, starts, counts = forest
+def outside(
+    sentences: Array, graph: Arrays, tables: Arrays, rules: Array, factors: Array, results: Arrays
+) -> None:
+    parents, lefts, rights, blocks, all_sizes, starts, counts = graph
     d_inside, d_rules, edge_counts = results
     width = d_inside.shape[2]
     pair, d_pair = np.zeros(width**2, rules.dtype), np.zeros(width**2, rules.dtype)
     d_values = np.zeros(width, rules.dtype)
-    for row in range(len(starts) - 1, -1, -1):
+    for row in sentences[::-1]:
         values, totals, shares, sizes = tables[0][row].ravel(), tables[2][row], tables[4][row], all_sizes[row]
         adjoints, base, last = d_inside[row].ravel(), starts[row], starts[row] + counts[row] - 1
         for edge in range(last, base - 1, -1):
@@ -144,9 +149,9 @@ def outside(forest: Arrays, tables: Arrays, rules: Array, factors: Array, result
 
 
 @compiled
-def best_edges(forest: Arrays, row: int, root: int, rules: Array, scores: Array) -> Array:
-    parents, lefts, rights, blocks, all_sizes, starts, counts = forest
-    best, choices = np.full(all_sizes.shape[1], -np.inf), np.zeros(all_sizes.shape[1], np.int64)
+def best_edges(graph: Arrays, rules: Array, scores: Array, row: int, root: int, best: Array) -> Array:
+    parents, lefts, rights, blocks, _, starts, counts = graph
+    choices = np.zeros(len(best), np.int64)
     best[0] = 0
     for edge in range(starts[row], starts[row] + counts[row]):
         score = best[lefts[edge]] + best[rights[edge]] + scores[row, edge - starts[row]] + rules[blocks[edge]]

@@ -1,11 +1,10 @@
-"""Latent charts over one tree a sentence, and over all of its bracketings."""
+"""Hypergraphs with annotations, over one tree a sentence, and over all of its bracketings."""
 
 from functools import cache, partial
 from itertools import product
 
-import torch
-
-from pcfg_torch.chart.latent import NO_CHILD, LatentChart, PackedForest
+from pcfg_torch.chart import Hypergraph, HypergraphChart
+from pcfg_torch.kernels.hypergraph.graph import NO_CHILD
 from tests.chart.cases import Case, random_weights
 
 # Symbols by their number of annotations. The blocks of the rules (parent, left, right) overlap, as they may.
@@ -14,50 +13,36 @@ ENTRIES = 30
 
 
 def sentence_forest(length, ambiguous):
-    """Each item's size, and edges (parent, left, right, block, level)."""
+    """Each item's size, and edges (parent, left, right, block)."""
     sizes, edges, items = [1], [], {}
 
-    def add(size, level, ways):
+    def add(size, ways):
         sizes.append(size)
-        edges.extend((len(sizes) - 1, *way, level) for way in ways)
+        edges.extend((len(sizes) - 1, *way) for way in ways)
         return len(sizes) - 1
 
     for width in range(1, length + 1):
         for start in range(length - width + 1):
             end = start + width
             if width == 1:
-                items[start, end] = add(NARROW if start % 2 else WORD, 1, [(NO_CHILD, NO_CHILD, start)])
+                items[start, end] = add(NARROW if start % 2 else WORD, [(NO_CHILD, NO_CHILD, start)])
                 continue
             splits = range(start + 1, end if ambiguous else start + 2)
             pairs = [(items[start, split], items[split, end]) for split in splits]
             ways = sorted((4 * sizes[left] + sizes[right], left, right) for left, right in pairs)
             size = PHRASE if (start, end) == (0, 2) else NARROW if width == 3 and start else WORD
-            items[start, end] = add(size, width, [(left, right, block) for block, left, right in ways])
-    add(ROOT, length + 1, [(items[0, length], NO_CHILD, block) for block in (20, 25)[: 1 + ambiguous]])
+            items[start, end] = add(size, [(left, right, block) for block, left, right in ways])
+    add(ROOT, [(items[0, length], NO_CHILD, block) for block in (20, 25)[: 1 + ambiguous]])
     return sizes, edges
-
-
-def packed(sentences, device="cpu"):
-    counts = torch.tensor([len(edges) for _, edges in sentences])
-    most = max(len(sizes) for sizes, _ in sentences)
-    tensor = partial(torch.tensor, device=device)
-    return PackedForest(
-        *tensor([edge for _, edges in sentences for edge in edges]).T,
-        sizes=tensor([sizes + [1] * (most - len(sizes)) for sizes, _ in sentences]),
-        roots=tensor([len(sizes) - 1 for sizes, _ in sentences]),
-        starts=counts.cumsum(0) - counts,
-        counts=counts,
-        width=PHRASE,
-    )
 
 
 def latent_case(generator, lengths, scale, zeros, ambiguous, scored):
     sentences = [sentence_forest(length, ambiguous) for length in lengths]
-    forest = packed(sentences)
+    graph = Hypergraph.from_edges([edges for _, edges in sentences], [sizes[1:] for sizes, _ in sentences])
     shapes = {"rules": (ENTRIES,)}
     if scored:
-        shapes["edge_scores"] = len(lengths), int(forest.counts.max())
-        shapes["annotation_scores"] = (*forest.sizes.shape, PHRASE)
+        shapes["edge_scores"] = len(lengths), graph.most_edges
+        shapes["annotation_scores"] = (*graph.sizes.shape, graph.width)
 
     def enumerate_derivations(w, row):
         sizes, edges = sentences[row]
@@ -66,7 +51,7 @@ def latent_case(generator, lengths, scale, zeros, ambiguous, scored):
         def derivations(item):
             """Each as (annotation, uses, score)."""
             found = [(0, (), 0)] if item == NO_CHILD else []
-            for place, (parent, left, right, block, _) in enumerate(edges):
+            for place, (parent, left, right, block) in enumerate(edges):
                 if parent != item:
                     continue
                 rule = w["rules"][block:][: sizes[item] * sizes[left] * sizes[right]]
@@ -85,10 +70,10 @@ def latent_case(generator, lengths, scale, zeros, ambiguous, scored):
         edges = sentences[lengths.index(length)][1]
         return [(edges[place][0], annotation) for place, annotation in structure]
 
-    def chart(w, **options):
-        return LatentChart(packed(sentences, w["rules"].device), **w, **options)
-
-    return Case(random_weights(generator, scale, zeros / 2, **shapes), chart, enumerate_derivations, parts)
+    weights = random_weights(generator, scale, zeros / 2, **shapes)
+    return Case(
+        weights, lambda w, **options: HypergraphChart(graph, **w, **options), enumerate_derivations, parts
+    )
 
 
 CASES = {

@@ -5,20 +5,17 @@ from math import inf
 import torch
 from torch import Tensor
 
-from pcfg_torch.kernels.backend import Backend
-from pcfg_torch.kernels.latent.packed import NO_CHILD, PackedForest, Step
-from pcfg_torch.kernels.latent.scaled import ForestPass, Tables
+from pcfg_torch.kernels.hypergraph.graph import NO_CHILD, Hypergraph, Step
+from pcfg_torch.kernels.hypergraph.scaled import ScaledPass, Tables
 from pcfg_torch.kernels.passes import Weights
 from pcfg_torch.semirings import MAX
 
 
-def inside_pass(
-    weights: Weights, lengths: Tensor, backend: Backend, forest: PackedForest
-) -> ForestPass | None:
-    return _Pass(weights, forest) if weights["rules"].dim() == 1 else None
+def inside_pass(weights: Weights, graph: Hypergraph) -> ScaledPass:
+    return _Pass(weights, graph)
 
 
-class _Pass(ForestPass):
+class _Pass(ScaledPass):
     def _children(self, tables: Tables, step: Step) -> tuple[Tensor, Tensor, Tensor]:
         """Each edge's left and right values, and each bundle's sum of their products [bundles, left * right, 1]."""
         inside, (_, lefts, rights) = tables.inside.flatten(0, 1), step.shape
@@ -28,7 +25,7 @@ class _Pass(ForestPass):
 
     def _inside(self, tables: Tables, floor: float) -> None:
         inside, scales, totals, faintest = (table.flatten(0, 1) for table in tables[:4])
-        for step in self.forest.steps:
+        for step in self.graph.steps:
             size, item_of = step.shape[0], step.item_of[step.bundle_of]
             logs = scales[step.left] + scales[step.right]
             if self.edge_scores is not None:
@@ -40,7 +37,7 @@ class _Pass(ForestPass):
             if self.factors is not None and self.item_peaks is not None:
                 values *= self.factors.flatten(0, 1)[step.items, :size]
                 top += self.item_peaks.flatten()[step.items]
-            absent = ~self.forest.real[step.items, :size] | (top == -inf)[:, None]
+            absent = ~self.graph.real[step.items, :size] | (top == -inf)[:, None]
             faintest[step.items] = values.masked_fill(absent, 1).amin(1)
             values = (values + floor).masked_fill_(absent, 0)
             totals[step.items] = total = values.sum(1)
@@ -49,9 +46,9 @@ class _Pass(ForestPass):
 
     def _outside(self, outside: Tensor, d_rules: Tensor | None, edge_counts: Tensor | None) -> None:
         outside, totals = outside.flatten(0, 1), self.tables.totals.flatten()
-        for step in reversed(self.forest.steps):
+        for step in reversed(self.graph.steps):
             (size, lefts, rights), total = step.shape, totals[step.items, None]
-            absent = ~self.forest.real[step.items, :size] | (total == 0)
+            absent = ~self.graph.real[step.items, :size] | (total == 0)
             d_values = (outside[step.items, :size] / total).masked_fill_(absent, 0)
             if self.factors is not None:
                 d_values *= self.factors.flatten(0, 1)[step.items, :size]
@@ -68,28 +65,28 @@ class _Pass(ForestPass):
                 edge_counts[step.edge] = (left * d_left).sum(1)
 
 
-def best_edges(rules: Tensor, scores: Tensor, forest: PackedForest) -> list[list[int]]:
-    """In a forest with no annotations, the places of the edges of each sentence's best derivation, if any."""
-    best = scores.new_full((forest.sizes.numel(),), -inf)
-    best.view_as(forest.sizes)[:, NO_CHILD] = 0
+def maxima(rules: Tensor, scores: Tensor, graph: Hypergraph) -> tuple[Tensor, list[list[int]]]:
+    """With no annotations: each item's maximum, and the places of the edges of each sentence's best derivation."""
+    best = scores.new_full((graph.sizes.numel(),), -inf)
+    best.view_as(graph.sizes)[:, NO_CHILD] = 0
     choices = []  # for each step, each item's first best edge
-    for step in forest.steps:
+    for step in graph.steps:
         item_of, values = step.item_of[step.bundle_of], best[step.left] + best[step.right] + scores[step.edge]
         values += rules[step.blocks[step.bundle_of, 1]]
         best[step.items] = top = MAX.scatter(values, item_of, len(step.items))
         edges = torch.arange(len(values), device=top.device).masked_fill_(values < top[item_of], len(values))
         choices.append(torch.full_like(step.items, len(values)).scatter_reduce_(0, item_of, edges, "amin"))
     uses, places = torch.zeros(2, len(best), dtype=torch.long, device=best.device)
-    uses[forest.all_roots] = (best[forest.all_roots] > -inf).long()
-    for step, choice in zip(reversed(forest.steps), reversed(choices), strict=True):
+    uses[graph.all_roots] = (best[graph.all_roots] > -inf).long()
+    for step, choice in zip(reversed(graph.steps), reversed(choices), strict=True):
         places[step.items], used = step.edge[1][choice], uses[step.items]
         uses.index_add_(0, step.left[choice], used).index_add_(0, step.right[choice], used)
-    uses.view_as(forest.sizes)[:, NO_CHILD] = 0
-    rows, items = uses.view_as(forest.sizes).nonzero(as_tuple=True)
+    uses.view_as(graph.sizes)[:, NO_CHILD] = 0
+    rows, items = uses.view_as(graph.sizes).nonzero(as_tuple=True)
     found: list[list[int]] = [[] for _ in range(len(scores))]
-    for row, place in torch.stack([rows, places.view_as(forest.sizes)[rows, items]], 1).tolist():
+    for row, place in torch.stack([rows, places.view_as(graph.sizes)[rows, items]], 1).tolist():
         found[row].append(place)
-    return found
+    return best.view_as(graph.sizes), found
 
 
 def _sums(values: Tensor, index: Tensor, size: int) -> Tensor:

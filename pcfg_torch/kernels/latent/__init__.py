@@ -1,1 +1,0 @@
-"""Sums over a packed forest whose items carry latent annotations."""
