@@ -12,6 +12,7 @@ from torch.testing import assert_close
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from pcfg_torch.chart import Chart, DependencyChart, SpanChart
+from pcfg_torch.kernels.runtime import simd
 from pcfg_torch.rules import DenseRules, LowRankRules, SimpleRules, SparseRules
 from tests.chart.cases import random_weights
 from tests.simulated_device import counted
@@ -127,6 +128,31 @@ def test_viterbi_and_inside(kind, device, backend, scores):
     )
     assert_close(reference.score(tuned.viterbi()), reference.max_score)
     assert_close(tuned.inside.cpu(), reference.inside)
+
+
+@pytest.mark.parametrize("own", [(False, True), (True, False)])
+def test_a_divergence_between_a_shared_grammar_and_one_for_each_sentence(own):
+    def divergence(backend):
+        charts, leaves = [], []
+        for seed, each in enumerate(own):
+            weights, chart = random_chart("dense", [7, 3, 5], N=5, T=9, own=each, seed=seed)
+            leaves += [weight.requires_grad_() for weight in weights.values()]
+            charts.append(chart(weights, backend))
+        values = charts[0].kl(charts[1])
+        return values, torch.autograd.grad(values.sum(), leaves)
+
+    assert_close(divergence("auto"), divergence("reference"))
+
+
+def check_dense_in_single_precision():
+    for run in (values_and_gradients, second_order):
+        check("dense", "cpu", "auto", [11, 1, 2, 5], [torch.float32], run, scores="labelled")
+
+
+def test_the_other_vector_width():
+    code = "from tests.kernels.test_tuned import *; check_dense_in_single_precision()"
+    other = {"PCFG_VECTOR_BYTES": "32" if simd.VECTOR_BYTES == 64 else "64"}
+    subprocess.run([sys.executable, "-c", code], env=os.environ | other, check=True)
 
 
 @pytest.mark.parametrize("kind", KINDS)

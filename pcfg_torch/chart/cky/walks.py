@@ -30,7 +30,7 @@ def best(chart: Any) -> list[SpanTree | None] | None:
     if (own := chart._rules(weights).best_nodes(weights, chart.lengths, chart._backend)) is not None:
         return [SpanTree.from_preorder(nodes.tolist()) if len(nodes) else None for nodes in own]
     found = ranked(chart, 1)
-    return found and [trees[0] if trees else None for trees in found]
+    return None if found is None else [trees[0] if trees else None for trees in found]
 
 
 @torch.no_grad()

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pcfg_torch.kernels.dense.layout import Batch, Scratch, Sizes, Tables, pack_rules
+from pcfg_torch.kernels.dense.layout import Arrays, Sizes, pack_rules
 from pcfg_torch.kernels.runtime.cpu import kernel
 from pcfg_torch.kernels.runtime.simd import lanes, load_some, pointer, store
 from pcfg_torch.kernels.runtime.small_gemm import Pointer, gemm, scale
@@ -17,7 +17,7 @@ ADD, SET = np.bool_(True), np.bool_(False)
 
 
 class Group(NamedTuple):
-    """Addresses of `Batch`, `Tables` and `Scratch`."""
+    """Addresses of `Arrays`."""
 
     sizes: Sizes
     rules: Pointer
@@ -35,6 +35,14 @@ class Group(NamedTuple):
     d_words: Pointer
 
 
+class Jet(NamedTuple):
+    """A product's part of order k is the sum over i of its factors' parts i and k - i."""
+
+    parts: tuple[Group, Group]  # the values, then their slopes
+    order: int  # 1 if there are slopes
+    rule_order: int  # 1 if the rules have them too
+
+
 class Span(NamedTuple):
     row: int
     width: int
@@ -48,47 +56,58 @@ class Block(NamedTuple):
     """Some pairs of children, all nonterminals or all preterminals: a range of left ones, with any right one."""
 
     first: int
-    count: int
+    lefts: int
     size: int  # P or Q
     rules: int  # where they are among a parent's rules
 
 
 @kernel
-def start(
-    rows: np.ndarray, sizes: Sizes, batch: Batch, rules: np.ndarray, tables: Tables, scratch: Scratch
-) -> tuple[Group, int]:
-    """Pack a group's own rules if it has any, and make its words' matrices. Also returns the number of words."""
+def _start_part(rows: np.ndarray, sizes: Sizes, values: Arrays, own: Arrays, order: int) -> Group:
+    (batch, rules, tables, scratch), shared = own, values.scratch
     if scratch.rules.size:
-        rules, parents = scratch.rules, (np.int64(0), sizes.N)
-        pack_rules(sizes, parents, scratch.squares, batch.binary[rows[0]], batch.peaks[rows[0]], rules)
-    words, matrices, count = pointer(scratch.words), pointer(scratch.matrices), 0
+        rules, grammar = scratch.rules, rows[0] % len(values.batch.binary)
+        tangents = batch.binary[rows[0] % len(batch.binary)][: order * sizes.N]
+        logs, peak = values.batch.binary[grammar], values.batch.peaks[grammar]
+        pack_rules(sizes, (np.int64(0), sizes.N), shared.squares, logs, peak, tangents, rules)
+    words = target = pointer(scratch.words)
     for row in rows:
         for word in range(batch.lengths[row]):
             source = pointer(batch.words) + (row * batch.words.shape[1] + word) * sizes.T
             for tag in range(0, sizes.Q, lanes(words)):
-                store(words + (count * sizes.Q + tag), load_some(source + tag, sizes.T - tag, 0.0))
-            count += 1
-    word_rules = pointer(rules) + sizes.word_rules, sizes.word
-    gemm(
-        (count, sizes.T, 2 * sizes.N * sizes.P), (words, sizes.Q, 1), word_rules, (matrices, sizes.word), SET
-    )
-    group = Group(
+                store(target + tag, load_some(source + tag, sizes.T - tag, 0.0))
+            target = target + sizes.Q
+    return Group(
         sizes,
         pointer(rules),
         pointer(tables.cells),
         pointer(tables.exponents),
         pointer(tables.tops),
         pointer(tables.gains),
-        pointer(scratch.spans.view(np.int64)),
+        pointer(shared.spans.view(np.int64)),
         words,
-        matrices,
-        pointer(scratch.pairs),
+        pointer(scratch.matrices),
+        pointer(shared.pairs),
         pointer(scratch.sums),
-        pointer(scratch.weighted),
+        pointer(shared.weighted),
         pointer(scratch.d_cells),
         pointer(scratch.d_words),
     )
-    return group, count
+
+
+@kernel
+def start(rows: np.ndarray, sizes: Sizes, arrays: tuple[Arrays, Arrays], order: int) -> tuple[Jet, int]:
+    """Pack a group's own rules if it has any, and make its words' matrices. Also returns the number of words."""
+    values = _start_part(rows, sizes, arrays[0], arrays[0], np.int64(0))
+    slopes = _start_part(rows, sizes, arrays[0], arrays[1], order) if order else values
+    jet, words = Jet((values, slopes), order, order * (arrays[1].batch.binary.size > 0)), 0
+    for row in rows:
+        words += arrays[0].batch.lengths[row]
+    for k in range(order + 1):
+        for i in range(min(k, jet.rule_order) + 1):
+            left, rules = jet.parts[k - i].words, jet.parts[i].rules + sizes.word_rules
+            out, shape = (jet.parts[k].matrices, sizes.word), (words, sizes.T, 2 * sizes.N * sizes.P)
+            gemm(shape, (left, sizes.Q, 1), (rules, sizes.word), out, i > 0)
+    return jet, words
 
 
 @kernel
@@ -147,22 +166,31 @@ def next_block(g: Group, width: int, first: int) -> Block:
 
 
 @kernel
-def weigh(g: Group, s: Span, block: Block) -> tuple[int, Pointer]:
-    """Fill `weighted` with each split's left child times its share. Returns their number and the first right child."""
+def weigh(g: Group, s: Span, block: Block) -> None:
+    """Fill `weighted` with each split's left child times its share."""
     if s.width == 2:
-        left = g.words + s.word * block.size
-        scale(block.count, 1.0, left + block.first, g.weighted)
-        return 1, left + block.size
+        scale(block.lefts, 1.0, g.words + (s.word * block.size + block.first), g.weighted)
     for k in range(2, s.width - 1):
         left = g.cells + ((s.number - s.width + k) * block.size + block.first)
-        scale(block.count, share(g, s.number, s.width, k), left, g.weighted + (k - 2) * block.size)
+        scale(block.lefts, share(g, s.number, s.width, k), left, g.weighted + (k - 2) * block.size)
+
+
+@kernel
+def right_children(g: Group, s: Span, block: Block) -> tuple[int, Pointer]:
+    """The number of splits, and the first one's right child."""
+    if s.width == 2:
+        return 1, g.words + (s.word + 1) * block.size
     return s.width - 3, g.cells + (s.number + 2 * g.sizes.edges) * block.size
 
 
 @kernel
-def pair(g: Group, first: int, count: int, block: Block) -> None:
-    """For a range of the listed spans, pairs[span, b, c] = Σ_k share(k) left(k)[b] right(k)[c]."""
-    for i in range(count):
-        splits, right = weigh(g, span(g.spans, first + i), block)
-        rights, out = (right, g.sizes.edges * block.size), (g.pairs + i * g.sizes.pair, block.size)
-        gemm((block.count, splits, block.size), (g.weighted, 1, block.size), rights, out, SET)
+def pair(jet: Jet, order: int, first: int, count: int, block: Block) -> None:
+    """For a range of the listed spans, one part of pairs[span, b, c] = Σ_k share(k) left(k)[b] right(k)[c]."""
+    for part in range(order + 1):
+        g, other = jet.parts[part], jet.parts[order - part]
+        for i in range(count):
+            s = span(g.spans, first + i)
+            weigh(g, s, block)
+            splits, right = right_children(other, s, block)
+            rights, out = (right, g.sizes.edges * block.size), (g.pairs + i * g.sizes.pair, block.size)
+            gemm((block.lefts, splits, block.size), (g.weighted, 1, block.size), rights, out, part > 0)

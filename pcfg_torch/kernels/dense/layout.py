@@ -32,7 +32,10 @@ PAIR_BLOCK = 1024  # pairs of children that are formed at once, so that they sta
 
 
 class Batch(NamedTuple):
-    """The scaled inputs; `spans` and `labels` are empty if there are none."""
+    """The scaled inputs; `spans` and `labels` are empty if there are none.
+
+    A batch of slopes has those of `words` and `root`, and for the rest the tangents of their logs, if there are any.
+    """
 
     binary: np.ndarray  # still logs, which packing scales by their entry in `peaks`
     peaks: np.ndarray
@@ -55,7 +58,7 @@ class Tables(NamedTuple):
 
 
 class Counts(NamedTuple):
-    binary: np.ndarray  # for grammars that belong to one sentence, or else empty
+    binary: np.ndarray  # [term of the product rule, sentence, ...] if each has its own grammar, or else empty
     words: np.ndarray
     root: np.ndarray
     nodes: np.ndarray
@@ -119,10 +122,23 @@ class Scratch(NamedTuple):
     d_words: np.ndarray
 
 
+class Arrays(NamedTuple):
+    """All that one thread needs of the values, or of their slopes, which share the values' scales."""
+
+    batch: Batch
+    rules: np.ndarray  # packed, if the batch shares them
+    tables: Tables
+    scratch: Scratch
+
+
 @kernel
-def _exponentiate(count: int, shift: float, source: Pointer, target: Pointer) -> None:
-    for i in range(0, count, lanes(source)):
-        store(target + i, exp(load_some(source + i, count - i, -np.inf) + splat(source, shift)))
+def _exponentiate(
+    count: int, rules: tuple[Pointer, float, Pointer, bool], place: int, target: Pointer
+) -> None:
+    logs, peak, tangents, as_slopes = rules
+    for i in range(0, count, lanes(logs)):
+        values = exp(load_some(logs + (place + i), count - i, -np.inf) + splat(logs, -peak))
+        store(target + i, values * load_some(tangents + (place + i), count - i, 0.0) if as_slopes else values)
 
 
 @kernel
@@ -132,21 +148,23 @@ def pack_rules(
     squares: np.ndarray,
     binary: np.ndarray,
     peak: float,
+    tangents: np.ndarray,
     out: np.ndarray,
 ) -> None:
-    """Scale and pack a range of parents' rules from `binary` [N, S, S]."""
+    """Scale and pack a range of parents' rules from `binary` [N, S, S], or their slopes if there are `tangents`."""
     N, T, P, Q, S = sizes.N, sizes.T, sizes.P, sizes.Q, sizes.N + sizes.T
+    rules = pointer(binary), peak, pointer(tangents), tangents.size > 0
     fill(P * Q, 0.0, pointer(squares))
     for parent in range(*parents):
-        logs, own = pointer(binary) + parent * S * S, pointer(out) + parent * sizes.parent
+        first, own = parent * S * S, pointer(out) + parent * sizes.parent
         by_word = pointer(out) + (sizes.word_rules + parent * P)
         for left in range(N):
-            _exponentiate(N, -peak, logs + left * S, own + left * P)
-            _exponentiate(T, -peak, logs + (left * S + N), pointer(squares) + left * Q)
+            _exponentiate(N, rules, first + left * S, own + left * P)
+            _exponentiate(T, rules, first + left * S + N, pointer(squares) + left * Q)
         transpose(P, Q, (pointer(squares), Q), (by_word + N * P, sizes.word))
         for tag in range(T):
-            _exponentiate(N, -peak, logs + (N + tag) * S, by_word + tag * sizes.word)
-            _exponentiate(T, -peak, logs + ((N + tag) * S + N), own + (N * P + tag * Q))
+            _exponentiate(N, rules, first + (N + tag) * S, by_word + tag * sizes.word)
+            _exponentiate(T, rules, first + (N + tag) * S + N, own + (N * P + tag * Q))
 
 
 @kernel
@@ -169,18 +187,19 @@ def unpack_counts(
     squares: np.ndarray,
     packed: np.ndarray,
     d_packed: np.ndarray,
+    first: int,
     out: np.ndarray,
 ) -> None:
-    """Write a range of parents' counts to `out` [N, S, S], in order. `d_packed` has a row for each thread."""
+    """Write a range of parents' counts to `out` [N, S, S], in order.
+
+    `d_packed` has a row for each thread, in which the rules' adjoint starts at `first`.
+    """
     N, T, P, Q, S = sizes.N, sizes.T, sizes.P, sizes.Q, sizes.N + sizes.T
-    rules, d_rules = pointer(packed), (pointer(d_packed), len(d_packed), sizes.rules)
+    rules, d_rules = pointer(packed), (pointer(d_packed) + first, len(d_packed), d_packed.shape[1])
     by_tag, by_left = pointer(squares), pointer(squares) + P * Q
     for parent in range(*parents):
-        counts, own, by_word = (
-            pointer(out) + parent * S * S,
-            parent * sizes.parent,
-            sizes.word_rules + parent * P,
-        )
+        counts, own = pointer(out) + parent * S * S, parent * sizes.parent
+        by_word = sizes.word_rules + parent * P
         for tag in range(T):
             _count(N, rules, d_rules, by_word + N * P + tag * sizes.word, by_tag + tag * P, P)
         transpose(Q, P, (by_tag, P), (by_left, Q))

@@ -167,7 +167,7 @@ def _walk_all(parsing: Parsing, filler: Filler, k: int, seeds: list[int]) -> Fou
         for row in rows.tolist():
             length, trees = int(lengths[row]), -1
             sentence, room = (words[row, :length], scores[row]), 4 * (k * length + 1)
-            rules = Rules(*(each[row % len(each)] for each in weights), sentence[0], *indices)
+            rules = Rules._make([*(each[row % len(each)] for each in weights), sentence[0], *indices])
             with filler(row, sentence) as tables:
                 while trees < 0:  # unary chains can be of any length
                     agenda, nodes, room = (
