@@ -24,7 +24,13 @@ from pcfg_torch.kernels.dense.layout import (
 from pcfg_torch.kernels.dense.outside import outside
 from pcfg_torch.kernels.jets import Jets
 from pcfg_torch.kernels.passes import Weights
-from pcfg_torch.kernels.runtime.cpu import array, in_parallel, rows_by_thread, without_denormals, workspace
+from pcfg_torch.kernels.runtime.cpu import (
+    array,
+    in_parallel,
+    rows_by_thread,
+    thread_without_denormals,
+    workspace,
+)
 from pcfg_torch.kernels.scaled import ScaledPass, ScaledSlope, with_batch
 from pcfg_torch.kernels.splits import resized
 
@@ -54,14 +60,15 @@ def _by_parents(function: Callable[..., None], sizes: Sizes, dtype: np.dtype, *a
 
     def run(thread: int) -> None:
         parents = sizes.N * thread // threads, sizes.N * (thread + 1) // threads
-        function(sizes, parents, np.empty((2, sizes.P, sizes.Q), dtype), *arguments)
+        with thread_without_denormals():
+            function(sizes, parents, np.empty((2, sizes.P, sizes.Q), dtype), *arguments)
 
     in_parallel(run, range(threads))
 
 
 @contextmanager
 def _with_scratch(sizes: Sizes, parts: list[_Part], outside: bool) -> Iterator[tuple[Arrays, Arrays]]:
-    with ExitStack() as stack:
+    with thread_without_denormals(), ExitStack() as stack:
         arrays = []
         for batch, rules, tables in parts:
             shapes = sizes.scratch(own_rules=batch.binary.size > 0 and not rules.size, outside=outside)
@@ -83,7 +90,9 @@ def _count(sizes: Sizes, parts: list[_Part], seed: Tensor, grammars: int) -> Wei
     batch, seeds, each_own = parts[0].batch, array(seed), grammars > 1
     rules = [part.rules for part in parts if part.batch.binary.size]  # each is a term of the product rule
     shares, sizes = rows_by_thread(batch.lengths, seeds != 0), sizes._replace(group=1) if each_own else sizes
-    binary = seed.new_empty(len(rules), grammars, *batch.binary.shape[1:]).numpy()
+    binary = np.empty(
+        (len(rules), grammars, *batch.binary.shape[1:]), seeds.dtype
+    )  # NumPy asks for huge pages
     counts = Counts(
         binary=binary[: len(binary) * each_own],
         words=np.zeros_like(batch.words),
@@ -96,7 +105,7 @@ def _count(sizes: Sizes, parts: list[_Part], seed: Tensor, grammars: int) -> Wei
             outside(shares[thread], sizes, arrays, len(parts) - 1, seeds, counts, copies[thread : thread + 1])
 
     shape = len(shares), len(rules) * sizes.rules * bool(grammars)
-    with without_denormals(), workspace(seeds.dtype, d_rules=shape) as space:
+    with workspace(seeds.dtype, d_rules=shape) as space:
         copies = space["d_rules"]
         in_parallel(run, range(len(shares)))
         if each_own:
@@ -121,8 +130,7 @@ class DenseCpuPass(ScaledPass):
         longest = int(lengths.max())
         group = 1 if len(self.binary) > 1 else min(len(lengths), -(-_GROUP_WORDS // longest))
         self.sizes = Sizes.of(size, symbols - size, self.binary.itemsize, longest, group)
-        with without_denormals():
-            super().__init__(weights, lengths, backend, size, self.peaks.double(), symbols**2)
+        super().__init__(weights, lengths, backend, size, self.peaks.double(), symbols**2)
 
     def batch_of(self, binary: Tensor, inputs: Weights) -> Batch:
         words = inputs["words"]
@@ -171,8 +179,7 @@ class DenseCpuPass(ScaledPass):
 class DenseCpuSlope(ScaledSlope):
     def __init__(self, first: DenseCpuPass, tangents: Weights) -> None:
         self.first, self.tangents = first, tangents
-        with without_denormals():
-            super().__init__(first, tangents)
+        super().__init__(first, tangents)
 
     def _inside(self, inputs: Jets) -> Tensor:
         first, values, tangents = self.first, self.first.values, self.tangents

@@ -7,7 +7,7 @@ import platform
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
-from functools import partial
+from functools import lru_cache, partial
 from itertools import accumulate
 from typing import Any, TypeVar
 
@@ -74,12 +74,17 @@ def release_workspaces() -> None:
 
 def rows_by_thread(lengths: np.ndarray, wanted: np.ndarray | None = None) -> list[np.ndarray]:
     """The numbers of the (wanted) sentences, shared out evenly among torch's threads."""
-    rows = np.arange(len(lengths)) if wanted is None else np.flatnonzero(wanted)
-    rows = rows[np.argsort(-lengths[rows], kind="stable")]
+    rows = (-lengths).argsort(kind="stable")
+    rows = rows if wanted is None else rows[wanted[rows]]
     threads = max(1, min(torch.get_num_threads(), len(rows)))
-    turn = np.arange(len(rows)) % (2 * threads)
+    return [rows[turns] for turns in _turns(len(rows), threads)]
+
+
+@lru_cache(maxsize=256)
+def _turns(count: int, threads: int) -> list[np.ndarray]:
+    turn = np.arange(count) % (2 * threads)
     owner = np.minimum(turn, 2 * threads - 1 - turn)  # there and back again
-    return [rows[owner == thread] for thread in range(threads)]
+    return [np.flatnonzero(owner == thread) for thread in range(threads)]
 
 
 def in_parallel(work: Callable[[Task], Result], tasks: Sequence[Task]) -> list[Result]:
@@ -116,6 +121,16 @@ def without_denormals() -> Iterator[None]:
         yield
     finally:
         in_parallel(set_float_mode, modes)
+
+
+@contextmanager
+def thread_without_denormals() -> Iterator[None]:
+    """Cheaper, for work that runs in kernels alone."""
+    mode = set_float_mode(_NO_DENORMALS)
+    try:
+        yield
+    finally:
+        set_float_mode(mode)
 
 
 def _mxcsr(builder: ir.IRBuilder, name: str, slot: ir.Value) -> None:

@@ -6,67 +6,100 @@ from torch import Tensor
 
 from pcfg_torch.kernels.passes import Weights
 from pcfg_torch.kernels.runtime.cpu import array, in_parallel, kernel, rows_by_thread
+from pcfg_torch.kernels.runtime.simd import (
+    exp,
+    lanes,
+    largest,
+    load,
+    load_some,
+    maximum,
+    padded,
+    pointer,
+    splat,
+    store,
+    total,
+)
+from pcfg_torch.kernels.runtime.small_gemm import Pointer
 from pcfg_torch.kernels.spans.tensor import SpanPass
 
 
 @kernel
-def _peak(table: np.ndarray, i: int, j: int) -> float:
-    peak = -np.inf
+def _splits(table: Pointer, size: int, i: int, j: int, shares: Pointer) -> float:
+    """Write the log-weight of each split of [i, j), and return the largest."""
+    left, right, best = table + (i * size + i + 1), table + (j * size + i + 1), splat(table, -np.inf)
+    for k in range(0, j - i - 1, lanes(table)):
+        both = load_some(left + k, j - i - 1 - k, -np.inf) + load_some(right + k, j - i - 1 - k, 0.0)
+        store(shares + k, both)
+        best = maximum(best, both)
+    return largest(best)
+
+
+@kernel
+def _exponentiate(shares: Pointer, count: int, peak: float) -> float:
+    """Turn log-weights into weights over the largest, and return their sum."""
+    shift, sums = splat(shares, -peak if peak > -np.inf else 0.0), splat(shares, 0.0)
+    for k in range(0, count, lanes(shares)):
+        weights = exp(load(shares + k) + shift)
+        store(shares + k, weights)
+        sums = sums + weights
+    return total(sums)
+
+
+@kernel
+def _mean(means: np.ndarray, i: int, j: int, shares: Pointer, mass: float) -> float:
+    weighted = 0.0
     for k in range(i + 1, j):
-        peak = np.maximum(peak, table[i, k] + table[j, k])
-    return peak
+        weighted += shares[k - i - 1] * (means[i, k] + means[j, k])
+    return weighted / mass if mass else 0.0
 
 
 @kernel
 def _inside(
-    rows: np.ndarray, scores: np.ndarray, lengths: np.ndarray, best_only: bool, tables: np.ndarray
+    rows: np.ndarray,
+    scores: np.ndarray,
+    lengths: np.ndarray,
+    best_only: bool,
+    tables: np.ndarray,
+    room: np.ndarray,
 ) -> None:
     """Fills both triangles, [start, end] and [end, start], so that both children are read along a row."""
-    dual = len(tables) > 1
+    dual, shares = len(tables) > 1, pointer(room)
     for row in rows:
         table, means = tables[0, row], tables[-1, row]
         for width in range(1, lengths[row] + 1):
             for i in range(lengths[row] - width + 1):
                 j, mean = i + width, 0.0
-                value = _peak(table, i, j) if width > 1 else 0.0
-                if width > 1 and value > -np.inf and not best_only:
-                    total = 0.0
-                    for k in range(i + 1, j):
-                        share = np.exp(table[i, k] + table[j, k] - value)
-                        total += share
-                        if dual:
-                            mean += share * (means[i, k] + means[j, k])
-                    value, mean = value + np.log(total), mean / total
+                value = _splits(pointer(table), len(table), i, j, shares) if width > 1 else 0.0
+                if width > 1 and not best_only:
+                    mass = _exponentiate(shares, width - 1, value)
+                    value, mean = value + np.log(mass), _mean(means, i, j, shares, mass) if dual else 0.0
                 table[i, j] = table[j, i] = value + scores[0, row, i, j]
                 if dual:
                     means[i, j] = means[j, i] = mean + scores[1, row, i, j]
 
 
 @kernel
-def _outside(rows: np.ndarray, lengths: np.ndarray, tables: np.ndarray, counts: np.ndarray) -> None:
+def _outside(
+    rows: np.ndarray, lengths: np.ndarray, tables: np.ndarray, counts: np.ndarray, room: np.ndarray
+) -> None:
     """`counts` starts with the seed at each whole sentence, and each span hands its count down to its children."""
-    dual, shares = len(tables) > 1, np.empty(tables.shape[2])
+    dual, shares = len(tables) > 1, pointer(room)
     for row in rows:
         table, means, count, tangent = tables[0, row], tables[-1, row], counts[0, row], counts[-1, row]
         for width in range(lengths[row], 1, -1):
             for i in range(lengths[row] - width + 1):
-                j, total, mean = i + width, 0.0, 0.0
+                j = i + width
                 if count[i, j] == 0:
                     continue
-                peak = _peak(table, i, j)
+                mass = _exponentiate(shares, width - 1, _splits(pointer(table), len(table), i, j, shares))
+                own = count[i, j] / mass
                 for k in range(i + 1, j):
-                    shares[k] = np.exp(table[i, k] + table[j, k] - peak)
-                    total += shares[k]
-                own = count[i, j] / total
-                for k in range(i + 1, j):
-                    count[i, k] += own * shares[k]
-                    count[k, j] += own * shares[k]
+                    count[i, k] += own * shares[k - i - 1]
+                    count[k, j] += own * shares[k - i - 1]
                 if dual:
+                    inherited, mean = tangent[i, j] / mass, _mean(means, i, j, shares, mass)
                     for k in range(i + 1, j):
-                        mean += shares[k] * (means[i, k] + means[j, k])
-                    inherited, mean = tangent[i, j] / total, mean / total
-                    for k in range(i + 1, j):
-                        change = shares[k] * (inherited + own * (means[i, k] + means[j, k] - mean))
+                        change = shares[k - i - 1] * (inherited + own * (means[i, k] + means[j, k] - mean))
                         tangent[i, k] += change
                         tangent[k, j] += change
 
@@ -89,9 +122,15 @@ def _best_nodes(table: np.ndarray, labels: np.ndarray, length: int) -> np.ndarra
     return nodes
 
 
+def _room(tables: np.ndarray) -> np.ndarray:
+    return np.empty(padded(tables.shape[2], tables.itemsize))
+
+
 def _filled(scores: np.ndarray, lengths: np.ndarray, best_only: bool) -> np.ndarray:
     tables = np.empty_like(scores)
-    in_parallel(lambda rows: _inside(rows, scores, lengths, best_only, tables), rows_by_thread(lengths))
+    in_parallel(
+        lambda rows: _inside(rows, scores, lengths, best_only, tables, _room(tables)), rows_by_thread(lengths)
+    )
     return tables
 
 
@@ -112,7 +151,10 @@ class SpansCpuPass(SpanPass):
 
     def _count(self, counts: Tensor) -> Tensor:
         lengths, tables = array(self.lengths), array(self.table)
-        in_parallel(lambda rows: _outside(rows, lengths, tables, counts.numpy()), rows_by_thread(lengths))
+        in_parallel(
+            lambda rows: _outside(rows, lengths, tables, counts.numpy(), _room(tables)),
+            rows_by_thread(lengths),
+        )
         return counts
 
 
