@@ -19,6 +19,7 @@ Item = TypeVar("Item")
 NUMBER = "<num>"
 
 _STARRED = r"\*(?!\*+$).*"  # * and *pro*, but a row of stars is text
+_is_trace = re.compile(r"\*([A-Z?]+\*)?(?<!CB\*|RB\*)(-\d+)?").fullmatch  # *T*-1, but *LCB* is a brace
 _NUMBER = re.compile(r"[-+]?[.,]?\d+(([.,:/-]|\\/)\d+)*")
 _CATEGORY = re.compile(r"-[^-]+-|.(?:(?!\*[^\W\d]|\[[^\]]*=)[^-=;])*")
 _is_binarized = re.compile(r"@|[^;{]*(\|<|\^|~|\+)").match
@@ -104,11 +105,16 @@ def clean_annotation(sentence: Sentence, cleaning: Cleaning) -> Sentence:
     if pattern == "auto":
         pattern = _STARRED if has_zeros else None
     is_empty = re.compile(pattern).fullmatch if pattern else None
+    # Penn's .prd files have no tags, so no -NONE- either.
+    has_traces = cleaning.empty_words == "auto" and sentence.tags is None and not sentence.tree.label
     empty_labels, strip = cleaning.empty_labels, cleaning.remove_function_tags
 
     def rebuild(node: Tree, children: list[Tree | str | None]) -> Tree | None:
         if node.label in empty_labels:
             return None
+        if has_traces:
+            zero = "0" if node.label.startswith(("SBAR", "WH")) and children[:1] == ["0"] else None
+            children = [None if isinstance(c, str) and (c == zero or _is_trace(c)) else c for c in children]
         if len(children) == 1 and isinstance(word := children[0], str):
             if is_empty and (is_empty(word) or (has_zeros and word == "0" and not _is_numeral(node.label))):
                 return None

@@ -7,9 +7,7 @@ from functools import lru_cache
 
 from pcfg_torch.corpus.sentence import Sentence
 
-OTHER_TAGS = (
-    "auto"  # Among punctuation tags: under a tag that is not known here, the word's characters decide.
-)
+OTHER_TAGS = "auto"  # Among punctuation tags: under an unknown tag, the word's characters decide.
 PENN_PUNCTUATION = (",", ".", ":", "``", "''", "-LRB-", "-RRB-", "$", "#")
 # Then Universal Dependencies; Keyaki and the Chinese Treebank; CRAFT and OntoNotes; Negra and Tiger.
 PUNCTUATION_TAGS = (*PENN_PUNCTUATION, "PUNCT", "PU", "QUOT", "HYPH", "NFP", "$,", "$.", "$(", OTHER_TAGS)

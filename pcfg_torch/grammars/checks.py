@@ -7,7 +7,7 @@ from pcfg_torch.grammars.grammar import Grammar, Rule, Word
 
 _TOLERANCE = 1e-4  # Leaves room for weights that were float32, or printed with six digits.
 _EXAMPLES = 5
-_UNLIKE_A_WORD = re.compile(r"(?!I$)[A-Z]\S*|<.+>|[\[{]|.*[a-z],|0?\.\d+")
+_UNLIKE_A_WORD = re.compile(r"(?!I$)[A-Z]\S*|<.+>|[\[{]|.*[a-z],|(\w+[=:]\d*|0?)\.\d+")
 
 Spelling = Callable[[str | Word], str]
 Finding = tuple[int | None, str]  # A line and its subject.

@@ -95,6 +95,11 @@ def test_export_normalizes_and_tightens(pcfg):
     assert [rule.weight for rule in tight.rules] == pytest.approx([0.25, 0.75])
 
 
+def test_surprisal_word_by_word(pcfg):
+    found = rows(pcfg("surprisal", GRAMMAR.with_name("prefixes.pcfg"), stdin="otters and herons"))
+    assert [float(row["surprisal"]) for row in found] == pytest.approx([1, 2, 1, 0.415037], abs=1e-6)
+
+
 def test_surprisal_is_drawn(pcfg):
     lines = pcfg("draw", "--model", GRAMMAR, "--kind", "surprisal", stdin=SENTENCE).lines
     assert lines[1].split()[::2] == ["otters", "1.00"]

@@ -13,26 +13,17 @@ from pcfg_torch.grammars import GrammarWarning, format_grammar, parse_grammar, r
 
 CASES = Path(__file__).parent / "cases"
 SENTENCE = "otters see herons"
+NO_BREAK = (CASES.parents[1] / "fixtures/corpora/no-break-space.txt").read_text("utf-8").strip()
+ONE_GRAMMAR = """weight-first.gr long-arrow.lt rule.counts bitpar.gram cdec.scfg primes.pcfg arrow-unicode.pcfg
+    arrow-long.pcfg bare-words.pcfg paren-weights.pcfg"""
 pytestmark = pytest.mark.filterwarnings("ignore::pcfg_torch.grammars.GrammarWarning")
 
 
 @pytest.mark.parametrize(
     ("name", "sentence", "probability"),
     [
-        *(
-            (name, SENTENCE, 0.75 * 0.6 * 0.25)
-            for name in (
-                *(
-                    "weight-first.gr",
-                    "long-arrow.lt",
-                    "rule.counts",
-                    "bitpar.gram",
-                    "cdec.scfg",
-                    "primes.pcfg",
-                ),
-                *("arrow-unicode.pcfg", "arrow-long.pcfg", "bare-words.pcfg", "paren-weights.pcfg"),
-            )
-        ),
+        *((name, SENTENCE, 0.75 * 0.6 * 0.25) for name in ONE_GRAMMAR.split()),
+        ("no-break-space.pcfg", NO_BREAK, 1),
         ("berkeley.grammar", SENTENCE, 0.75 * 0.6 * 0.5),
         ("fractions.pcfg", SENTENCE, 2 / 9),
         ("optional.cfg", SENTENCE, 1),
@@ -43,15 +34,25 @@ pytestmark = pytest.mark.filterwarnings("ignore::pcfg_torch.grammars.GrammarWarn
         ("empty-string.cfg", "x x", 1),
     ],
 )
-def test_each_kind_of_file_scores_rightly(name, sentence, probability):
+def test_each_kind_of_file_scores_rightly(pcfg, name, sentence, probability):
     with pt.use_backend("reference"):
         (score,) = pt.score(pt.load(CASES / name), [sentence])
-    assert score == pytest.approx(math.log(probability), abs=1e-6)
+    printed = pcfg("score", CASES / name, "--backend", "reference", stdin=sentence).out
+    assert [score, float(printed)] == pytest.approx([math.log(probability)] * 2, abs=1e-6)
 
 
-def test_a_unary_cycle_has_a_best_tree():
-    (parsed,) = pt.parse(pt.load(CASES / "unary-cycle.cfg"), [SENTENCE])
-    assert str(parsed.tree) == "(S (NP (N otters)) see (NP (N herons)))"
+def test_a_unary_cycle_has_a_best_tree(pcfg):
+    assert pcfg("parse", CASES / "unary-cycle.cfg", stdin=SENTENCE).lines == [
+        "(S (NP (N otters)) see (NP (N herons)))"
+    ]
+
+
+@pytest.mark.filterwarnings("always::pcfg_torch.grammars.GrammarWarning")
+def test_a_start_that_is_not_first_is_named_and_mended(pcfg):
+    path = CASES / "start-not-first.cfg"
+    assert "cannot be reached from the start symbol NP" in pcfg("parse", path, stdin=SENTENCE).err
+    Path("mended.cfg").write_text(f"%start S\n{path.read_text()}")
+    assert pcfg("parse", "mended.cfg", stdin=SENTENCE) == ("(S (NP otters) see (NP herons))\n", "")
 
 
 SPELLINGS = [
@@ -74,6 +75,8 @@ SPELLINGS = [
     ("1 S A\xa0A\n1 A a", "S -> A A [1]\nA -> 'a' [1]"),
     ("T\nA -> a # 1\nT -> A A # 1.0", "%start T\nA -> 'a' [1]\nT -> A A [1]"),
     ("S → a S | λ", "S -> 'a' S |"),
+    ("S → a S 25% | eps 75%", "S -> 'a' S [0.25] | [0.75]"),
+    ("S → a S {0.25} | b {0.75} // two ways", "S -> 'a' S [0.25] | 'b' [0.75]"),
     ("S → S 0 | S 1 | 1", "S -> S '0' | S '1' | '1'"),
     ("S → a S 0.25 | b 0.75", "S -> 'a' S [0.25] | 'b' [0.75]"),
     ("S -> 'a' S : 0.25\nS -> 'b' : 0.75", "S -> 'a' S [0.25] | 'b' [0.75]"),
@@ -122,6 +125,7 @@ def test_nltk_text_keeps_its_meaning(text):
         ),
         ("S -> 'a' # 0.3\nS -> 'b' # 0.7", "line 1: numbers after # are comments"),
         ("S → NP VP\nNP → Kim", "line 1: read as words.*: VP$"),
+        ("S → a p=0.5", "line 1: read as words.*: p=0.5$"),
         ("2 UNARYRULE S a\n1 UNARYRULE Q b", "commonest, S; a line such as %start Q"),
     ],
 )
@@ -175,6 +179,12 @@ def test_a_lexicon_is_found_beside_its_rules(tmp_path):
         read_grammar(rules)
     with pytest.raises(InputError, match="give the file of rules"):
         read_grammar(CASES / "bitpar.lex")
+
+
+def test_bitpar_has_the_tag_hash_and_no_comments(tmp_path):
+    (tmp_path / "x.gram").write_text("2 QP # CD\n")
+    (tmp_path / "x.lex").write_text("#\t# 1\n5\tCD 1\n")
+    assert read_grammar(tmp_path / "x.gram").rules[0].children == ("#", "CD")
 
 
 def test_damaged_files_are_refused_or_read_as_sound_grammars():

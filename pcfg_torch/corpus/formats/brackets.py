@@ -8,7 +8,7 @@ from itertools import pairwise
 from typing import NamedTuple
 
 from pcfg_torch.corpus.escapes import SPACE, escape_label
-from pcfg_torch.corpus.formats.file import File, Items, Sample, is_comment, most
+from pcfg_torch.corpus.formats.file import File, Items, Sample, has_tag, is_comment, most
 from pcfg_torch.corpus.sentence import Sentence
 from pcfg_torch.corpus.tree import ROOT_LABELS, TOP, Tree, parse_trees
 from pcfg_torch.errors import InputError
@@ -22,6 +22,7 @@ _MAX_TITLE_LINES = 10
 _OPENING = rf"(?=\(\s*+(?:\(|$|{ATOM}\s*+(?:\(|$)|{LABEL}\s))"
 _SGML = re.compile(rf"^\s*+(?:<[^<>]*+>\s*+)++{_OPENING}|(?<=\))\s*+(?:</[^<>]*+>\s*+)++$")
 _id_before_tree = re.compile(rf"(?!\()({ATOM}\s|.*?(?:\t|\|\|\|))\s*+{_OPENING}").match
+_is_id = re.compile(r"(\w++ )?(?=\S*\d)[^\s()]++\s*+").fullmatch  # on a line of its own
 _has_empty_node = re.compile(rf"\({ATOM} \)").search
 _opens_root = re.compile(r"\s*(\(\s*(\(|$)|\((TOP|V?ROOT)[\s(])").match
 # Text may start with a bracket too, so a tree must show a label's bracket within another bracket.
@@ -32,9 +33,8 @@ _starts_tree = re.compile(
     rf"|\({LABEL}(\s++{ATOM})++\s*+\({LABEL}\s"  # (S the (N
     rf"|\(\(\)\)$|\({LABEL} \)$"
 ).match
-_is_flat_tree = re.compile(
-    rf"\(({ATOM})?$|(\([A-Z][^()\s]*+(\s++{ATOM})++\)\s*+)++$"
-).match  # "(S", "(N dogs)"
+# "(S", or "(N dogs)"
+_is_flat_tree = re.compile(rf"\(({ATOM})?$|(\([A-Z][^()\s]*+(\s++{ATOM})++\)\s*+)++$").match
 
 # Tried only on a tree that does not read as it stands, where brackets that are words are not spelt -LRB-.
 _TAG = rf"\(({ATOM}|\$\(|[()])[ \t]++"
@@ -65,6 +65,8 @@ def tree_lines(sample: Sample) -> list[str]:
     titles, texts = texts[:first], texts[first:]
     if first > _MAX_TITLE_LINES or not most(texts, lambda text: text[0] == "(" or text[-1] == ")"):
         return []
+    if re.match(r"""\(+(['"]).+?\1, """, texts[0]):  # Python's tuples
+        return []
     if any(map(_starts_tree, texts)):
         is_aside = titles and not re.match(rf"\(\s*+(\(|$|{LABEL})", texts[0]) and len(texts) <= len(titles)
         return [] if is_aside or _lack_labels(" ".join(texts[:10])) else texts
@@ -80,6 +82,9 @@ def _lack_labels(text: str) -> bool:
 
 
 def read_brackets(file: File) -> Items:
+    words = [token[:60].rstrip(")]") for token in file.sample.tokens[:200] if token[0] not in "([)]"]
+    if len(words) > 2 and most(words, lambda word: has_tag(word) and "##" not in word):
+        file.warn("the trees' words seem to carry tags", " ".join(words[:5]), "write each as (TAG word)")
     for block in _blocks(file):
         try:
             yield from _sentences(file, block)
@@ -90,6 +95,7 @@ def read_brackets(file: File) -> Items:
                 continue
             # With no root label to show where trees start, an unclosed one has swallowed those after it.
             margin = _indent(lines[0])
+            lines = ["" if is_comment(line) else line for line in lines]
             starts = [0, *(index for index, line in enumerate(lines) if index and _opens_at(line, margin))]
             for start, end in pairwise([*starts, len(lines)]):
                 try:
@@ -110,7 +116,7 @@ def _blocks(file: File) -> Iterator[_Block]:
     """Group lines by tree, so that a bad tree spoils no other, and leave out headers and comments."""
     lines: list[str] = []
     first_line = depth = margin = title_line = 0
-    block_id, has_ids = None, False
+    block_id, own_line_id, has_ids = None, None, False
     for number, line in enumerate(file.lines, 1):
         if "<" in line:
             line = _SGML.sub("", line)
@@ -126,6 +132,9 @@ def _blocks(file: File) -> Iterator[_Block]:
                 yield _Block(lines, first_line, block_id)
             lines = []
             continue
+        elif (block_id or not first_line) and _is_id(text):
+            own_line_id = text.strip()
+            continue
         elif not first_line and not text.startswith("(") and "))" not in text:
             title_line = number
             continue
@@ -137,7 +146,7 @@ def _blocks(file: File) -> Iterator[_Block]:
             if title_line and not first_line:
                 _log.warning("%s: took the text up to line %d for a header", file.name, title_line)
             lines, first_line, depth, margin = [], number, 0, _indent(line)
-            block_id = name[1].strip(SPACE + ":|") if name else None
+            block_id, own_line_id = name[1].strip(SPACE + ":|") if name else own_line_id, None
         lines.append(line)
         depth += line.count("(") - line.count(")")
     if lines:

@@ -1,13 +1,12 @@
 """CCGbank's derivations: categories label the phrases, over Penn tags."""
 
 import re
-from dataclasses import replace
 
 from pcfg_torch.corpus.escapes import escape_label, escape_leaf
 from pcfg_torch.corpus.formats.brackets import read_brackets
 from pcfg_torch.corpus.formats.file import File, Items, Sample
 
-_NODE = re.compile(r"<T (\S+) \d \d>|<L (\S+) (\S+) \S+ (\S+) \S+>")
+_NODE = re.compile(r"<T (\S+) \d \d[^<>]*>|<L (\S+) (\S+) \S+ (\S+) [^<]+?>(?=\s*\))")
 
 
 def is_ccgbank(sample: Sample) -> bool:
@@ -16,13 +15,10 @@ def is_ccgbank(sample: Sample) -> bool:
 
 def _labelled(node: re.Match[str]) -> str:
     phrase, category, tag, word = node.groups()
-    return (
-        escape_label(phrase)
-        if phrase
-        else f"{escape_label(category)} ({escape_label(tag)} {escape_leaf(word)})"
+    return escape_label(phrase or category) + (
+        "" if phrase else f" ({escape_label(tag)} {escape_leaf(word)})"
     )
 
 
 def read_ccgbank(file: File) -> Items:
-    lines = ("" if line.startswith("ID=") else _NODE.sub(_labelled, line) for line in file.lines)
-    return read_brackets(replace(file, lines=lines))
+    return read_brackets(file.rewritten(lambda line: "" if line[:3] == "ID=" else _NODE.sub(_labelled, line)))

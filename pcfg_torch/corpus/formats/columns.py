@@ -17,6 +17,7 @@ from pcfg_torch.corpus.formats.rows import (
 from pcfg_torch.corpus.sentence import Sentence
 
 _DOCUMENT = "-DOCSTART-"
+_LONGEST = 500
 
 
 def _word_rows(sample: Sample) -> list[list[str]]:
@@ -108,6 +109,8 @@ def _sentence(file: File, rows: Rows, needed: int, tag: int | None, tree: int | 
                 "is the file truncated? For plain text give --format text",
                 number,
             )
+    if len(table) > _LONGEST:
+        file.note(f"Sentences of over {_LONGEST} words, which may lack blank lines", table[0][0], numbers[0])
     columns = list(zip(*table, strict=True))
     words, tags = checked_words(file, columns[0], numbers), None if tag is None else optional(columns[tag])
     if tree is not None and tags:

@@ -20,8 +20,9 @@ Items = Iterator[Sentence | InputError]  # a reader yields each sentence, or the
 SAMPLE_LINES = 40
 _SAMPLE_WIDTH = 2000
 
-is_comment = re.compile(r"\*x\*|[#%;]|//|/\*|<(?!.*>\s*\(\s*[^()\s]*\s*\().*>\s*$").match
-is_sgml_tag = re.compile(r"</?[A-Za-z?!][^<>\t]*>\s*$").match
+is_comment = re.compile(r"\*x\*|#(?!\S+\t\()|[%;]|//|/\*|<(?!.*>\s*\(\s*[^()\s]*\s*\().*>\s*$").match
+is_sgml_tag = re.compile(r"(</?[A-Za-z?!][^<>\t]*>)++\s*$").match
+has_tag = re.compile(r"[^\W_].*?(?:[/_|#\\^:][A-Z][A-Z$\d+-]*|\([A-Z]\w{0,5}\)|\|\S+)").fullmatch
 
 
 class Sample:

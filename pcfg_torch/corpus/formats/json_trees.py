@@ -15,7 +15,7 @@ from pcfg_torch.corpus.tree import Tree
 from pcfg_torch.errors import InputError
 
 _SHAPES = '["S", ["N", "owls"], ...], {"label": ..., "children": [...]}, or an object with "words" or "tree"'
-_LABEL_KEYS = ("label", "tag", "type", "name", "cat")
+_is_tree_text = re.compile(r"\(.*\s.*\)\s*", re.DOTALL).fullmatch
 
 
 def is_json(sample: Sample) -> bool:
@@ -34,7 +34,7 @@ def read_json(file: File) -> Items:
 
 def _values(file: File) -> Iterator[tuple[int, Any]]:
     """Each value with its first line. If the first line is a value, each one is, and the file streams."""
-    numbered = ((number, line) for number, line in enumerate(file.lines, 1))
+    numbered = enumerate(file.lines, 1)
     for number, line in numbered:
         if line.strip():
             first = list(_decoded(file, line, number))
@@ -54,10 +54,7 @@ def _decoded(file: File, text: str, line: int) -> Iterator[tuple[int, Any]]:
             place = line + text.count("\n", start, min(error.pos, len(text.rstrip())))
             value, end = file.error(f"not JSON ({error.msg}); is the file truncated?", place), len(text)
         except (RecursionError, ValueError):
-            value, end = (
-                file.error("this JSON nests too deep, or holds too long a number, to be read", line),
-                len(text),
-            )
+            value, end = file.error("this JSON nests too deep, or holds too long a number", line), len(text)
         yield line, value
 
 
@@ -65,7 +62,7 @@ def _records(value: Any) -> list[Any]:
     if isinstance(value, dict) and isinstance(listed := value.get("sentences", value.get("trees")), list):
         return listed
     is_list = isinstance(value, list) and value and not isinstance(value[0], str) and not _are_pairs(value)
-    return value if is_list else [value]
+    return value if is_list or (_are_words(value) and value and all(map(_is_tree_text, value))) else [value]
 
 
 def _are_words(value: Any) -> bool:
@@ -92,6 +89,8 @@ def _sentence(file: File, line: int, value: Any) -> Sentence:
 
 
 def _record(file: File, line: int, value: Any) -> Sentence:
+    if isinstance(value, str):
+        value = {"tree": value}
     if _are_pairs(value):
         return Sentence([pair[0] for pair in value], [pair[1] for pair in value], file=file.name, line=line)
     if _are_words(value) and not (len(value) == 2 and value[0].isupper() and len(value[0]) > 1):
@@ -99,9 +98,9 @@ def _record(file: File, line: int, value: Any) -> Sentence:
     if not isinstance(value, dict) or "children" in value:
         return Sentence.from_tree(_tree(value, chains=isinstance(value, list)), None, file.name, line)
 
-    given = value.get("tree") or value.get("parse")
+    given = _first(value, "tree parse parse_tree")
     tree = None if not given else Tree.parse(given) if isinstance(given, str) else _tree(given, chains=False)
-    words, tags = value.get("words", value.get("tokens")), value.get("tags", value.get("pos"))
+    words, tags = _first(value, "words tokens"), _first(value, "tags pos upos")
     if tree is not None:
         leaves = Sentence.from_tree(tree)
         if _are_words(words) and len(words) != len(leaves):
@@ -109,15 +108,19 @@ def _record(file: File, line: int, value: Any) -> Sentence:
         tree, words, tags = leaves.tree, list(leaves.words), leaves.tags and list(leaves.tags)
     if words is None:
         raise InputError(f"expected {_SHAPES}; found the keys {list(value)[:8]}")
-    relations, heads, name = value.get("relations"), value.get("heads"), value.get("id")
+    relations, heads, name = _first(value, "relations deprel"), _first(value, "heads head"), value.get("id")
     if not all(column is None or _are_words(column) for column in (words, tags, relations)):
         raise InputError("words, tags and relations must be lists of strings")
     if heads is not None:
         heads = (
             checked_heads(file, list(map(str, heads)), [line] * len(heads)) if isinstance(heads, list) else ()
         )
-    name = None if name is None else ascii(name) if not isinstance(name, str) else name
+    name = name if name is None or isinstance(name, str) else ascii(name)
     return Sentence(words, tags or None, tree, heads, relations, id=name, file=file.name, line=line)
+
+
+def _first(record: dict[str, Any], keys: str) -> Any:
+    return next((record[key] for key in keys.split() if key in record), None)
 
 
 def _parts(value: Any) -> tuple[str, list[Any]]:
@@ -125,10 +128,8 @@ def _parts(value: Any) -> tuple[str, list[Any]]:
     if isinstance(value, list) and value:
         label, children = value[0], value[1:]
     elif isinstance(value, dict):
-        label = next((value[key] for key in _LABEL_KEYS if key in value), None)
-        children = (
-            value.get("children") or [value[key] for key in ("word", "text", "value") if key in value][:1]
-        )
+        label, word = _first(value, "label tag type name cat"), _first(value, "word text value")
+        children = value.get("children") or ([] if word is None else [word])
     if (
         not isinstance(label, str)
         or not isinstance(children, list)
@@ -153,7 +154,7 @@ def _tree(value: Any, chains: bool) -> Tree:
             built.append(name)
         else:
             stack.pop()
-            for link in reversed(re.split(r"(?<=\w)\+(?=.)", label) if chains else [label]):
+            for link in reversed(re.split(r"(?<=[\w>$])\+(?=.)", label) if chains else [label]):
                 tree = Tree(link, built)
                 built = [tree]
             if not stack:

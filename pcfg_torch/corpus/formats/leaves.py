@@ -65,13 +65,9 @@ def _split_at_dash(leaf: str) -> tuple[str, str]:
 def read_dashed_lemmas(file: File) -> Items:
     def word_alone(leaf: re.Match[str]) -> str:
         tag, word, more = leaf.groups()
-        return (
-            leaf[0]
-            if more
-            else _empty(tag, word)
-            if _is_empty(word)
-            else f"({tag} {_split_at_dash(word)[0]})"
-        )
+        if more:
+            return leaf[0]
+        return _empty(tag, word) if _is_empty(word) else f"({tag} {_split_at_dash(word)[0]})"
 
     return read_brackets(file.rewritten(lambda line: _LEAF.sub(word_alone, line)))
 

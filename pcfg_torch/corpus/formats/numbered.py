@@ -35,7 +35,7 @@ def word_rows(
                 f"{name} needs {fewest} tab-separated columns, not {len(fields)}; is the file truncated?",
                 number,
             )
-        if fields[0] == str(len(table) + 1):
+        if fields[0].rpartition("_")[2] == str(len(table) + 1):  # TIGER's 7_1 is word 1 of sentence 7
             table.append(fields)
             numbers.append(number)
         elif fields[0].isdecimal() or not is_number(fields[0]):
@@ -90,10 +90,12 @@ def _either(gold: str, predicted: str) -> str:
 
 
 def _fits(sample: Sample, width: int, test: Callable[[list[str]], object]) -> bool:
-    return most(
-        sample.rows,
-        lambda row: len(row) >= width and row[0].isdecimal() and not row[6].isdecimal() and test(row),
-    )
+    def fits(row: list[str]) -> object:
+        return (
+            len(row) >= width and re.fullmatch(r"(\d+_)?\d+", row[0]) and not row[6].isdecimal() and test(row)
+        )
+
+    return most(sample.rows, fits)
 
 
 def is_conll2008(sample: Sample) -> bool:

@@ -58,7 +58,8 @@ def checked_heads(file: File, column: Sequence[str], numbers: Sequence[int]) -> 
         heads.append(int(text))
         if heads[-1] > len(column):
             raise file.error(
-                f"the head {text} is beyond the sentence's {len(column)} words; is the file truncated?",
+                f"the head {text} is beyond the sentence's {len(column)} words; "
+                "is the file truncated, or is there a blank line within the sentence?",
                 number,
             )
     if cycle := find_cycle(heads):

@@ -5,9 +5,10 @@ import re
 from pcfg_torch.corpus.formats.brackets import read_brackets
 from pcfg_torch.corpus.formats.file import File, Items, Sample, is_comment
 
-_LATEX = re.compile(r"\\Tree\b|\\(?:begin|end)\{forest\}|(?<=\[)\.(?=\w)|(?<=\])\.[A-Z]\S*")
+_LATEX = re.compile(r"\\Tree\b|\\(?:begin|end)\{forest\}|(?<=\[)[._](?=\w)|(?<=\])\.[A-Z]\S*")
 _starts_tree = re.compile(
-    r"\[\s*+(?:\[\s*+)?[A-Z][^\[\]a-z\s]*+(?:\s++[^\[\]\s]++)*+\s*+\[\s*+[^\[\]\s]"
+    r"\[\s*+(?:\[\s*+)?[A-Z][^\[\]a-z\s]*+(?:\s++[^\[\]\s]++)*+\s*+\[\s*+[^\[\]\s]"  # [S the [N
+    r"|(\[\s*+[a-z][^\[\]\s]*+\s++){2,}+[^\[\]\s]++\s*+\]\s*+[\[\]]"  # [s [n owls] [
 ).match
 _ROUND = str.maketrans({"(": "-U+0028-", ")": "-U+0029-", "[": "(", "]": ")"})
 

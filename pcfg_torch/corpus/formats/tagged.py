@@ -16,12 +16,13 @@ def is_tagged(sample: Sample) -> bool:
 
 
 def is_underscored(sample: Sample) -> bool:
-    """Underscores also join the parts of words, so tags must be in capitals, or be few."""
+    """Underscores also join the parts of words, so tags must be in capitals, or be few, or follow a full stop."""
     tokens = sample.tokens
     if not most(tokens, re.compile(r".+_[^_]+").fullmatch, 0.8):
         return False
     tags = [token.rpartition("_")[2] for token in tokens]
-    return most(tags, str.isupper) or (len(tags) >= 20 and len(set(tags)) < 0.6 * len(set(tokens)))
+    are_few = len(tags) >= 20 and len(set(tags)) < 0.6 * len(set(tokens))
+    return are_few or most(tags, str.isupper) or any(token.startswith(("._", ",_")) for token in tokens)
 
 
 def tagged_sentence(file: File, tokens: Sequence[str], line: int, sign: str = "/") -> Sentence:

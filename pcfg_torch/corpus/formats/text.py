@@ -4,7 +4,7 @@ import re
 
 from pcfg_torch.corpus.escapes import escape, split_words
 from pcfg_torch.corpus.formats.brackets import LABEL
-from pcfg_torch.corpus.formats.file import File, Items, Sample, is_sgml_tag, most
+from pcfg_torch.corpus.formats.file import File, Items, Sample, has_tag, most
 from pcfg_torch.corpus.sentence import Sentence
 
 _ADVICE = "name its format with --format (data.format in a config), or give --format text if it is text"
@@ -14,11 +14,17 @@ _is_xml = re.compile(r"<\?xml|<!DOCTYPE|<(TEI|alpino_ds|treebank|html|corpus)\b"
 _IN_LINES = {
     "labelled brackets": re.compile(rf"[(\[{{]{LABEL}\s.*[(\[{{]{LABEL}\s|\(\w+ / ").search,
     "nested brackets": re.compile(r"^[(\[].*[(\[].*\w.*[)\]]\s*[)\]]$|^[(\[]\s*[(\[].*\w.*[)\]]$").search,
+    "Python's lists": re.compile(r"""\w*[(\[]+(['"]).+?\1, """).match,
     "dependency triples": re.compile(r"^[\w:]+\(\S+-\d+, ").match,
     "grammar rules": re.compile(r"\S+ (-+>|→|::=) ").match,
     "lines after ids": re.compile(r"#\S*\d\S*\s|\d+[\t:]|.* \|\|\| ").match,
 }
-_has_tag = re.compile(r"[^\W_].*?(?:[/_|#\\^:][A-Z][A-Z$\d+-]*|\([A-Z]\w{0,5}\)|\|\S+)").fullmatch
+# Annotation that a single line gives away.
+_IN_A_LINE = {
+    "SGML tags": re.compile(r'^(?=.*/)(</?[A-Za-z?!][^<>\t]*>)+$|<\w+ \w+=["\w]').search,
+    "labelled brackets": re.compile(r"\[[A-Z/][A-Z#/\d-]+(/\w+)* +[^\]\[]*[a-z][^\]\[]*\]").search,
+    "one word a line": re.compile("EOS").fullmatch,  # Japanese analysers end each sentence so
+}
 
 
 def read_text(file: File) -> Items:
@@ -45,18 +51,15 @@ def read_guessed_text(file: File) -> Items:
 
 def _annotation(sample: Sample) -> tuple[str, str] | None:
     """What annotation the sample seems to hold, with an example."""
-    texts, rows = sample.texts[:80], sample.rows
-    for what, test in _IN_LINES.items():
-        if most(texts, lambda text, test=test: test(text[:200] + text[200:][-20:])):  # type: ignore[misc]
-            return what, next(text for text in texts if test(text[:200] + text[200:][-20:]))
-    if tags := [
-        text for text in texts if (is_sgml_tag(text) and "/" in text) or re.search(r'<\w+ \w+=["\w]', text)
-    ]:
-        return "SGML tags", tags[0]
-    tokens = [token[:60] for token in sample.tokens]
-    if (
-        most(tokens, lambda token: _has_tag(token) or re.fullmatch(r"\S+/[^\d/]{1,5}", token), 0.3)
-        and len(tokens) > 3
+    texts, rows = [text[:200] + text[200:][-20:] for text in sample.texts[:80]], sample.rows
+    for tests, share in ((_IN_LINES, 0.5), (_IN_A_LINE, 0.001)):
+        for what, test in tests.items():
+            if most(texts, test, share):
+                return what, next(filter(test, texts))
+    tokens = [token[:60] for token in sample.tokens[:200]]
+    share = 0.3 if len(tokens) > 3 else 1
+    if tokens[1:] and most(
+        tokens, lambda word: has_tag(word) or re.fullmatch(r"\S+/[^\d/]{1,5}", word), share
     ):
         return "tagged words", " ".join(tokens[:5])
     if sample.tabbed:

@@ -8,11 +8,11 @@ from pcfg_torch.corpus.formats.file import File, Items, Sample, attempt
 from pcfg_torch.corpus.sentence import Sentence
 from pcfg_torch.errors import InputError
 
-_has_own_element = re.compile(r"<(graph|terminals|subcorpus|edgelabel|feature\s[^>]*domain)\b").search
+_has_own_element = re.compile(r"<(graph|terminals|subcorpus|edgelabel)\b|<corpus\b[^<]*+<head\b").search
 
 
 def is_tiger(sample: Sample) -> bool:
-    return sample.first.startswith("<") and any(map(_has_own_element, sample.texts))
+    return sample.first.startswith("<") and bool(_has_own_element("".join(sample.texts)))
 
 
 class _Graphs:

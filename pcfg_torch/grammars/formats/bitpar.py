@@ -15,7 +15,7 @@ def recognizes(source: Source) -> bool:
 
 
 def read(source: Source) -> Grammar:
-    written = eisner.rules(source)
+    written = eisner.rules(source, commented=False)
     for entry in source.lexicon(_ENTRY, "a word, then each of its tags with a count"):
         fields, word = entry[2].split(), (Word(entry[1].strip()),)
         pairs = zip(fields[::2], fields[1::2], strict=True)

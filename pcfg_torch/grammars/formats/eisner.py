@@ -15,19 +15,14 @@ def recognizes(source: Source) -> bool:
 
 
 def read(source: Source) -> Grammar:
-    written = source.find_words(rules(source))
+    commented = not any(text.split()[1:2] == ["#"] for _, text in source.content)  # Treebanks have the tag #.
+    written = source.find_words(rules(source, commented))
     return source.grammar(written, customary_start(written), relative=True)
 
 
-def rules(source: Source) -> list[Written]:
-    found = list(source.matches(_RULE, "a weight, a parent and its children, as in 1 S NP VP"))
-    commented = all(rule[2] != "#" for _, rule in found)  # Treebanks have the tag #.
-    return [
-        Written(
-            rule[2],
-            split(_COMMENT.sub("", rule[3]) if commented else rule[3]),
-            read_weight(rule[1], line),
-            line,
-        )
-        for line, rule in found
-    ]
+def rules(source: Source, commented: bool) -> list[Written]:
+    written = []
+    for line, rule in source.matches(_RULE, "a weight, a parent and its children, as in 1 S NP VP"):
+        children = split(_COMMENT.sub("", rule[3]) if commented else rule[3])
+        written.append(Written(rule[2], children, read_weight(rule[1], line), line))
+    return written

@@ -15,7 +15,7 @@ _DIGITS = r"(?:[0-9]+(?:\.[0-9]*)?|\.[0-9]+)"
 NUMBER = rf"{_DIGITS}(?:[eE][-+]?[0-9]+|/{_DIGITS})?"
 NUMERIC = r"[-+−]?[.,]?[0-9][-+0-9.,/eE%]*"  # Meant as a weight, though it may not be one.
 ARROW = r"(?:(?:--?|[–—−]|==?)>|::?=|[→⟶⇒➔\uf0ae\uf0e0])"  # The last two are Word's arrows.
-EMPTY = frozenset(["ε", "ϵ", "ɛ", "λ", "Λ", "∅", "Ø", "epsilon", "EPSILON", "<epsilon>", "<empty>"])
+EMPTY = frozenset(["ε", "ϵ", "ɛ", "λ", "Λ", "∅", "Ø", "eps", "epsilon", "EPSILON", "<epsilon>", "<empty>"])
 
 _WEIGHT = re.compile(rf"\s*(({_DIGITS})(?:[eE][-+]?[0-9]+)?)\s*(?:/\s*({_DIGITS})|(%))?\s*")
 _BARE_SYMBOL = re.compile(rf"(?!%|->){SYMBOL}")
@@ -27,7 +27,7 @@ def read_weight(text: str, line: int | None) -> float:
     number = _WEIGHT.fullmatch(text)
     divisor = 0 if not number else 100 if number[4] else float(number[3] or 1)
     if not number or not divisor:
-        remedy = "write a probability, not its logarithm, as in 0.25, 1e-05 or 1/3"
+        remedy = "write a probability, not its logarithm, with a decimal point, as in 0.25, 1e-05 or 1/3"
         raise InputError(f"{text.strip()[:40]!r} is not a weight; {remedy}", line=line)
     weight = float(number[1]) / divisor
     if not weight < math.inf or (weight == 0 and float(number[2]) != 0):

@@ -24,7 +24,7 @@ _HEAD = re.compile(
     (?P<parent> (?=@){ESCAPED} | <[^<>]+> | [^\s'"‘“|]\S{{0,200}}? ) \s* (?P<arrow>{ARROW}) (?P<body>.*)""",
     re.VERBOSE,
 )
-_NUMBER = re.compile(NUMBER)
+_NUMBER = re.compile(f"{NUMBER}%?")
 _LETTER = re.compile(r"[A-Z]['’′]*")
 
 
