@@ -1,6 +1,7 @@
 """The two surfaces that pictures are drawn on. Both take text as text, never as markup."""
 
 import re
+import warnings
 from collections import defaultdict
 from xml.etree import ElementTree
 
@@ -92,13 +93,17 @@ class SvgCanvas:
                 "the picture is too large for a PNG; write SVG, or choose sentences with --sentence"
             )
         try:
-            from matplotlib import get_data_path  # It ships a font, which a machine may lack.
+            from matplotlib import ft2font, get_data_path  # It ships a font, which a machine may lack.
             from resvg_py import svg_to_bytes
         except ImportError:
             raise InputError(
                 'a PNG needs the extra plot: pip install "pcfg_torch[plot]"; or write SVG'
             ) from None
         font = f"{get_data_path()}/fonts/ttf/DejaVuSansMono.ttf"
+        known = ft2font.FT2Font(font).get_charmap()
+        if lacking := [mark for mark in "".join(self._root.itertext()) if ord(mark) not in known]:
+            message = f"a PNG shows {lacking[0]!r} as a box unless a font on this machine has it; SVG keeps it as text"
+            warnings.warn(message, stacklevel=3)
         return svg_to_bytes(str(self), zoom=_ZOOM, font_files=[font], monospace_family="DejaVu Sans Mono")
 
     def __str__(self) -> str:

@@ -6,36 +6,28 @@ import math
 from collections.abc import Iterator, Sequence
 from decimal import MIN_EMIN, Context, Decimal
 from itertools import accumulate, product
-from typing import TYPE_CHECKING, Protocol
+from typing import TYPE_CHECKING, NamedTuple
 
 from pcfg_torch.drawing.canvas import ACCENT, CELL, FONT_SIZE, INK, SvgCanvas, printable, width
 from pcfg_torch.drawing.latex import escape, tabular
 from pcfg_torch.drawing.picture import Picture, require_drawable
 
 if TYPE_CHECKING:
+    from jaxtyping import Float
     from torch import Tensor
 
 _ROW = 20  # pixels
 _MAX_WORDS = 100
 
 
-class Tables(Protocol):
-    """What `inside_outside` returns."""
+class Tables(NamedTuple):
+    """One sentence's inside and outside tables in natural logs; `[i, j]` is the span of `words[i:j]`."""
 
-    @property
-    def words(self) -> Sequence[str]: ...
-
-    @property
-    def symbols(self) -> Sequence[str]: ...
-
-    @property
-    def inside(self) -> Tensor: ...
-
-    @property
-    def outside(self) -> Tensor: ...
-
-    @property
-    def log_probability(self) -> float: ...
+    words: Sequence[str]
+    symbols: Sequence[str]
+    inside: Float[Tensor, "start end symbols"]
+    outside: Float[Tensor, "start end symbols"]
+    log_probability: float
 
 
 def format_probability(log: float, digits: int = 6) -> str:

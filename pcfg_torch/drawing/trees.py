@@ -87,10 +87,8 @@ class TreePicture(Picture):
         return str(canvas)
 
     def latex(self) -> str:
-        lines, pending = (
-            [],
-            [(self._nodes[0], 1, 1)],
-        )  # A node, its depth, and the brackets that close after it.
+        lines = []
+        pending = [(self._nodes[0], 1, 1)]  # A node, its depth, and the brackets that close after it.
         while pending:
             node, depth, closing = pending.pop()
             line = f"{'  ' * min(depth, 40)}[{{{escape(node.text)}}}"

@@ -99,25 +99,20 @@ class Analysis:
         """
         import numpy as np
 
-        if (self.annotation, self.protocol, len(self.matches)) != (
-            other.annotation,
-            other.protocol,
-            len(other.matches),
-        ):
+        size = len(self.matches)
+        if (self.annotation, self.protocol, size) != (other.annotation, other.protocol, len(other.matches)):
             raise InputError("the two systems must give the same annotation of the same sentences")
         if samples < 1:
             raise InputError(f"the bootstrap needs at least 1 sample, not {samples}")
         terms = np.array([[self._terms(match) for match in each.matches] for each in (self, other)], float)
         first, second = map(self._score, terms.sum(1).tolist())
-        generator, size = np.random.default_rng(seed), len(self.matches)
+        generator = np.random.default_rng(seed)
         differences = np.empty(samples)
         for sample in range(samples):
             ours, theirs = (np.bincount(generator.integers(size, size=size), minlength=size) @ terms).tolist()
             differences[sample] = self._score(ours) - self._score(theirs)
         observed = first - second
-        as_far = int(
-            (abs(differences - observed) >= abs(observed) - 1e-9).sum()
-        )  # ties, whatever the rounding
+        as_far = int((abs(differences - observed) >= abs(observed) - 1e-9).sum())  # with ties
         low, high = np.percentile(differences, [2.5, 97.5]).tolist()
         return {
             self.measure: first,
@@ -158,13 +153,8 @@ class Analysis:
             others = extra.get(place(item))
             other = others.pop() if others else None
             kind = "missing" if other is None else "mislabelled" if other[1:] == item[1:] else "wrong head"
-            yield (
-                kind,
-                label,
-                other[0] if other else "",
-                start,
-                end if self.annotation == "tree" else start + 1,
-            )
+            end = end if self.annotation == "tree" else start + 1
+            yield kind, label, other[0] if other else "", start, end
         for label, start, end in (item for items in extra.values() for item in items):
             yield "crossing" if match.crosses(start, end) else "extra", "", label, start, end
 

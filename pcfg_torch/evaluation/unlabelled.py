@@ -41,14 +41,10 @@ def _scores(sentences: int, precision: float, recall: float, f1: float | None = 
 
 def klein2004(pairs: Iterable[Pair]) -> Scores:
     """Klein and Manning (2004): the whole-sentence span counts, and counts are pooled over the corpus."""
-    sentences = matched = gold_count = predicted_count = 0
-    for gold, predicted in pairs:
-        gold_spans, spans = _spans(gold), _spans(predicted)
-        sentences += 1
-        matched += len(gold_spans.keys() & spans.keys())
-        gold_count += len(gold_spans)
-        predicted_count += len(spans)
-    return _scores(sentences, percent(matched, predicted_count), percent(matched, gold_count))
+    matches = [match for pair in pairs if (match := match_spans(*pair, whole=True))]
+    right = sum(len(match.right) for match in matches)
+    extra, missed = sum(len(match.extra) for match in matches), sum(len(match.missed) for match in matches)
+    return _scores(len(matches), percent(right, right + extra), percent(right, right + missed))
 
 
 def klein2002(pairs: Iterable[Pair]) -> Scores:

@@ -2,16 +2,15 @@
 
 import logging
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import torch
-from jaxtyping import Float
-from torch import Tensor
 
 from pcfg_torch.base_model import Model, Parse
 from pcfg_torch.chart import Chart
 from pcfg_torch.corpus import Sentence, clean, restore
 from pcfg_torch.corpus.escapes import split_words
+from pcfg_torch.drawing.tables import Tables
 from pcfg_torch.errors import InputError
 from pcfg_torch.inference.runner import Failures, Runner, visible
 from pcfg_torch.spelling import suggestion
@@ -22,16 +21,6 @@ _log = logging.getLogger(__name__)
 
 _WINDOW = 1024  # Sentences read ahead, to be batched by length.
 _PARSES_AHEAD = 50_000  # Analyses held at once.
-
-
-class Tables(NamedTuple):
-    """One sentence's inside and outside tables in natural logs; `[i, j]` is the span of `words[i:j]`."""
-
-    words: Sequence[str]
-    symbols: Sequence[str]
-    inside: Float[Tensor, "start end symbols"]
-    outside: Float[Tensor, "start end symbols"]
-    log_probability: float
 
 
 def parse(

@@ -2,6 +2,7 @@ import csv
 import json
 import math
 import sys
+import warnings
 from pathlib import Path
 
 import pytest
@@ -77,6 +78,8 @@ def test_draw_writes_latex_and_png(pcfg, monkeypatch):
     pcfg("draw", "-o", "tree.png", stdin=HIGH)
     colours = {colour[:3] for _, colour in Image.open("tree.png").getcolors(100_000)}
     assert {(255, 255, 255), (0x1F, 0x23, 0x28), (0x0B, 0x5C, 0xAD)} <= colours  # paper, words and labels
+    with warnings.catch_warnings(action="always"):
+        assert "'魚' as a box" in pcfg("draw", "-o", "tree.png", stdin="(NP (N 魚))").err
     monkeypatch.setitem(sys.modules, "resvg_py", None)
     assert "pcfg_torch[plot]" in pcfg("draw", "-o", "other.png", stdin=HIGH, status=1).err
 

@@ -47,8 +47,8 @@ def test_a_unary_cycle_has_a_best_tree(pcfg):
     ]
 
 
-@pytest.mark.filterwarnings("always::pcfg_torch.grammars.GrammarWarning")
 def test_a_start_that_is_not_first_is_named_and_mended(pcfg):
+    warnings.simplefilter("always", GrammarWarning)
     path = CASES / "start-not-first.cfg"
     assert "cannot be reached from the start symbol NP" in pcfg("parse", path, stdin=SENTENCE).err
     Path("mended.cfg").write_text(f"%start S\n{path.read_text()}")
@@ -67,7 +67,8 @@ SPELLINGS = [
     ("s ::= 'a' {t}\nt ::= 'c'", "s -> 'a' t+ | 'a'\nt -> 'c'\nt+ -> t | t t+"),
     ("NP → A* dog\nA → big", "NP -> A+ 'dog' | 'dog'\nA -> 'big'\nA+ -> A | A A+"),
     ("VP → V ({NP, S})\nV → a\nNP → b\nS → c", "VP -> V NP | V S | V\nV -> 'a'\nNP -> 'b'\nS -> 'c'"),
-    ("VP -> 'go' ('on' ('up')) [0.75] | 'be' [25%]", "VP -> 'go' 'on' 'up' [0.25] | 'go' 'on' [0.25] | 'go' [0.25] | 'be' [0.25]"),
+    ("VP -> 'go' ('on' ('up')) [0.75] | 'be' [25%]",
+     "VP -> 'go' 'on' 'up' [0.25] | 'go' 'on' [0.25] | 'go' [0.25] | 'be' [0.25]"),
     ("E → E + T | T\nT → ( E ) | id", "E -> E '+' T | T\nT -> '(' E ')' | 'id'"),
     ("E → E + T | T\nT → (E) | id", "E -> E '+' T | T\nT -> '(' E ')' | 'id'"),
     ("S → aSb | (S) | ε", "S -> 'a' S 'b' | '(' S ')' |"),
@@ -80,7 +81,8 @@ SPELLINGS = [
     ("S → S 0 | S 1 | 1", "S -> S '0' | S '1' | '1'"),
     ("S → a S 0.25 | b 0.75", "S -> 'a' S [0.25] | 'b' [0.75]"),
     ("S -> 'a' S : 0.25\nS -> 'b' : 0.75", "S -> 'a' S [0.25] | 'b' [0.75]"),
-    ("S -> A '' 1.0\nA -> # , 1.0\n'' -> '' 1.0\n# -> # 1.0\n, -> , 1.0", """S -> A @"''" [1]\nA -> @"#" , [1]\n@"''" -> "''" [1]\n@"#" -> '#' [1]\n, -> ',' [1]"""),
+    ("S -> A '' 1.0\nA -> # , 1.0\n'' -> '' 1.0\n# -> # 1.0\n, -> , 1.0",
+     """S -> A @"''" [1]\nA -> @"#" , [1]\n@"''" -> "''" [1]\n@"#" -> '#' [1]\n, -> ',' [1]"""),
     ("T ; 1.0\nA -> a ; 1.0\nT -> A A ; 1.0", "%start T\nA -> 'a' [1]\nT -> A A [1]"),
     ("A -> a # 1.0\nS -> A A # 1.0", "%start S\nA -> 'a' [1]\nS -> A A [1]"),
     ("3 1 W --> C W\n1 1 W --> C\nC --> #", "W -> C W [0.75] | C [0.25]\nC -> '#' [1]"),

@@ -154,12 +154,12 @@ def _blocks(file: File) -> Iterator[_Block]:
 
 
 def _sentences(file: File, block: _Block) -> list[Sentence]:
-    sentences = []
+    sentences, has_empty_nodes = [], any(map(_has_empty_node, block.lines))
     for tree, line in _trees(file, block):
         tree, name = _split_id(tree)
         if block.id and not name and not tree.label:
             tree = Tree(TOP, tree.children)  # an id beside no label would mark a CorpusSearch tree
-        if tree.label and any(map(_has_empty_node, block.lines)):
+        if tree.label and has_empty_nodes:
             for node in tree.subtrees():
                 if not node.children and node is not tree:
                     file.note("Brackets with no word, taken for empty rules", str(node), line)

@@ -73,12 +73,7 @@ def read_columns(file: File) -> Items:
     width = _width(rows)
     tag = 1 if width == 2 and not are_lemmas([row for row in rows if row[1:]]) else tag_column(rows, 0, width)
     # Clauses, names and roles are bracketed in the same way, but only a parse has such phrases.
-    trees = [
-        index
-        for row in rows
-        for index, cell in enumerate(row)
-        if index and re.match(r"\(.*\([NVP]P[*(]", cell)
-    ]
+    trees = [i for row in rows for i, cell in enumerate(row) if i and re.match(r"\(.*\([NVP]P[*(]", cell)]
     has_roles = any(is_tree_part(cell) for row in rows for cell in row[2:])  # a column for each verb
     needed = max(2, (tag or 0) + 1, *(index + 1 for index in trees[:1])) if has_roles else width
     return read_paragraphs(file, partial(_sentence, needed=needed, tag=tag, tree=trees[0] if trees else None))
@@ -87,17 +82,12 @@ def read_columns(file: File) -> Items:
 def _is_comment(text: str) -> bool:
     """``#`` is also a word, and starts a hashtag."""
     fields = split_columns(text)[1:]
-    return "\t" not in text and (
-        "=" in fields or not any(is_chunk_tag(f) or not f.islower() for f in fields[-1:])
-    )
+    is_prose = "=" in fields or not any(is_chunk_tag(last) or not last.islower() for last in fields[-1:])
+    return text.startswith(_DOCUMENT) or ("\t" not in text and is_prose)
 
 
 def _sentence(file: File, rows: Rows, needed: int, tag: int | None, tree: int | None) -> Sentence | None:
-    rows = [
-        row
-        for row in rows
-        if not (row[1].startswith(_DOCUMENT) or (row[1][0] == "#" and _is_comment(row[1])))
-    ]
+    rows = [(n, text) for n, text in rows if not (text.startswith(("#", _DOCUMENT)) and _is_comment(text))]
     if not rows:
         return None
     table, numbers = [split_columns(text) for _, text in rows], [number for number, _ in rows]

@@ -6,8 +6,8 @@ from functools import partial
 
 from pcfg_torch.corpus.escapes import SPACE, escape
 from pcfg_torch.corpus.formats.file import File, Items, Sample, most, split_columns
-from pcfg_torch.corpus.formats.numbered import is_number, some_heads, word_rows
-from pcfg_torch.corpus.formats.rows import Rows, cells, checked_words, optional, paragraph, read_paragraphs
+from pcfg_torch.corpus.formats.numbered import is_number, word_rows
+from pcfg_torch.corpus.formats.rows import Rows, cells, headed_sentence, optional, paragraph, read_paragraphs
 from pcfg_torch.corpus.punctuation import UNIVERSAL_TAGS
 from pcfg_torch.corpus.sentence import Sentence
 
@@ -41,20 +41,11 @@ def _sentence(file: File, rows: Rows, fewest: int = 8, at_most: float = float("i
     if not table:
         return None
     _, words, _, upos, xpos, _, heads, relations, *_ = zip(*table, strict=False)
-    universal, specific = optional(upos), optional(xpos)
+    tags, specific = (upos, optional(xpos)) if optional(upos) else (xpos, None)
     lines = tuple([text for _, text in rows])
     names = [found[1] for text in lines if text[0] == "#" and (found := _sentence_id(text))]
-    return Sentence(
-        checked_words(file, words, numbers),
-        universal or specific,
-        heads=some_heads(file, words, heads, numbers),
-        relations=optional(relations),
-        xpos=specific if universal else None,
-        id=names[-1] if names else None,
-        file=file.name,
-        line=numbers[0],
-        conllu=lines,
-    )
+    name = names[-1] if names else None
+    return headed_sentence(file, numbers, words, tags, heads, relations, xpos=specific, id=name, conllu=lines)
 
 
 def format_conllu(sentence: Sentence) -> str:
@@ -74,9 +65,8 @@ def format_conllu(sentence: Sentence) -> str:
     if sentence == as_read:
         return paragraph(comments + rows)
     if (sentence.heads, sentence.relations) != (as_read.heads, as_read.relations) or len(kept) < len(source):
-        rows = [
-            [*row[:_ENHANCED], "_", row[-1]] for row in rows if "." not in row[0]
-        ]  # the graph no longer fits
+        # The enhanced graph no longer fits.
+        rows = [[*row[:_ENHANCED], "_", row[-1]] for row in rows if "." not in row[0]]
     if len(kept) < len(source):
         comments = [row for row in comments if not re.match(r"#\s*text\s*=", row[0])]
         rows = _renumbered(rows, kept)
@@ -109,12 +99,7 @@ def _word_rows(sentence: Sentence, rows: list[list[str]]) -> list[list[str]]:
     relations = sentence.relations
     if relations is None and sentence.heads is not None:
         relations = ["dep" if head else "root" for head in sentence.heads]
-    columns = {
-        0: range(1, len(sentence) + 1),
-        _FORM: sentence.words,
-        _HEAD: sentence.heads,
-        _RELATION: relations,
-    }
+    columns = {0: range(1, len(rows) + 1), _FORM: sentence.words, _HEAD: sentence.heads, _RELATION: relations}
     if sentence.xpos is not None or sentence.tags is None:
         columns |= {_UPOS: sentence.tags, _XPOS: sentence.xpos}
     else:

@@ -5,15 +5,7 @@ from collections.abc import Sequence
 from pcfg_torch.corpus.escapes import split_tokens
 from pcfg_torch.corpus.formats.columns import read_columns
 from pcfg_torch.corpus.formats.file import File, Items, Sample, most, split_columns
-from pcfg_torch.corpus.formats.rows import (
-    Rows,
-    cells,
-    checked_heads,
-    checked_words,
-    optional,
-    paragraph,
-    read_paragraphs,
-)
+from pcfg_torch.corpus.formats.rows import Rows, cells, headed_sentence, paragraph, read_paragraphs
 from pcfg_torch.corpus.sentence import Sentence
 
 
@@ -44,17 +36,7 @@ def _sentence(file: File, rows: Rows) -> Sentence | None:
             )
         table.append([*fields, "_"][:4])
         numbers.append(number)
-    if not table:
-        return None
-    words, tags, heads, relations = zip(*table, strict=True)
-    return Sentence(
-        checked_words(file, words, numbers),
-        optional(tags),
-        heads=checked_heads(file, heads, numbers),
-        relations=optional(relations),
-        file=file.name,
-        line=numbers[0],
-    )
+    return headed_sentence(file, numbers, *zip(*table, strict=True)) if table else None
 
 
 def format_dependencies(sentence: Sentence) -> str:

@@ -2,21 +2,12 @@
 
 import re
 from collections.abc import Callable, Sequence
-from functools import partial
 
 from pcfg_torch.corpus.formats.file import File, Items, Sample, most, split_columns
-from pcfg_torch.corpus.formats.rows import (
-    Rows,
-    checked_heads,
-    checked_words,
-    optional,
-    read_paragraphs,
-    tag_column,
-)
-from pcfg_torch.corpus.punctuation import is_punctuation
+from pcfg_torch.corpus.formats.rows import Rows, headed_sentence, read_paragraphs, tag_column
 from pcfg_torch.corpus.sentence import Sentence
 
-Pick = Callable[[list[str]], tuple[str, str, str, str]]  # a row's word, tag, head and relation
+Pick = Callable[[list[str]], Sequence[str]]  # a row's word, tag, head and relation
 
 is_number = re.compile(r"\d+([-.]\d+)?").fullmatch  # of a word, a range of words or an empty node
 
@@ -47,40 +38,10 @@ def word_rows(
     return table, numbers
 
 
-def some_heads(
-    file: File, words: Sequence[str], column: Sequence[str], numbers: list[int]
-) -> tuple[int, ...] | None:
-    """Heads from a column that may have blanks. Punctuation with none depends on the root word."""
-    if "_" not in column or column.count("_") == len(column):
-        return checked_heads(file, column, numbers)
-    headless = [index for index, head in enumerate(column) if head == "_"]
-    if "0" not in column or not all(is_punctuation(words[index]) for index in headless):
-        file.note(
-            "Sentences read without heads, as some of their words have none",
-            words[headless[0]],
-            numbers[headless[0]],
-        )
-        return None
-    for index in headless:
-        file.note("Punctuation marks with no head, attached to the root word", words[index], numbers[index])
-    root = str(column.index("0") + 1)
-    return checked_heads(file, [root if head == "_" else head for head in column], numbers)
-
-
 def _read(file: File, name: str, width: int, pick: Pick) -> Items:
     def sentence(file: File, rows: Rows) -> Sentence | None:
         table, numbers = word_rows(file, rows, width, float("inf"), name)
-        if not table:
-            return None
-        words, tags, heads, relations = zip(*map(pick, table), strict=True)
-        return Sentence(
-            checked_words(file, words, numbers),
-            optional(tags),
-            heads=some_heads(file, words, heads, numbers),
-            relations=optional(relations),
-            file=file.name,
-            line=numbers[0],
-        )
+        return headed_sentence(file, numbers, *zip(*map(pick, table), strict=True)) if table else None
 
     return read_paragraphs(file, sentence)
 
@@ -105,10 +66,7 @@ def is_conll2008(sample: Sample) -> bool:
 def read_conll2008(file: File) -> Items:
     """Heads are between the split forms, in which a hyphenated word is several."""
     return _read(
-        file,
-        "CoNLL-2008",
-        10,
-        lambda row: (row[5], _either(row[3] if row[1] == row[5] else "_", row[7]), row[8], row[9]),
+        file, "CoNLL-2008", 10, lambda r: (r[5], _either(r[3] if r[1] == r[5] else "_", r[7]), *r[8:10])
     )
 
 
@@ -117,12 +75,7 @@ def is_conll2009(sample: Sample) -> bool:
 
 
 def read_conll2009(file: File) -> Items:
-    return _read(
-        file,
-        "CoNLL-2009",
-        12,
-        lambda row: (row[1], _either(*row[4:6]), _either(*row[8:10]), _either(*row[10:12])),
-    )
+    return _read(file, "CoNLL-2009", 12, lambda r: (r[1], *(_either(r[i], r[i + 1]) for i in (4, 8, 10))))
 
 
 def _head_column(rows: list[list[str]], width: int) -> int | None:
@@ -150,9 +103,4 @@ def read_numbered(file: File) -> Items:
     rows, width = _numbered_rows(file.sample)
     head = _head_column(rows, width)
     places = (1, tag_column(rows, 1, head or width), head, head + 1 if head and head + 1 < width else None)
-    return _read(file, "this table", max(width, 2), partial(_at, places))
-
-
-def _at(places: Sequence[int | None], row: list[str]) -> tuple[str, str, str, str]:
-    word, tag, head, relation = ("_" if place is None else row[place] for place in places)
-    return word, tag, head, relation
+    return _read(file, "this table", max(width, 2), lambda row: [row[i] if i else "_" for i in places])

@@ -2,9 +2,11 @@
 
 import re
 from collections.abc import Callable, Iterable, Sequence
+from typing import Any
 
 from pcfg_torch.corpus.escapes import SPACE, escape, escape_label, escape_leaf, unescape
 from pcfg_torch.corpus.formats.file import File, Items, are_lemmas, attempt, is_sgml_tag, most
+from pcfg_torch.corpus.punctuation import is_punctuation
 from pcfg_torch.corpus.sentence import Sentence
 from pcfg_torch.corpus.tree import Tree, parse_trees
 
@@ -46,6 +48,23 @@ def optional(column: Sequence[str]) -> tuple[str, ...] | None:
     if "" in cells:
         cells = tuple([cell or "_" for cell in cells])
     return None if cells.count("_") == len(cells) else cells
+
+
+def headed_sentence(file: File, numbers: Sequence[int], *columns: Sequence[str], **fields: Any) -> Sentence:
+    """From the columns word, tag, head and relation. Punctuation with no head depends on the root word."""
+    words, tags, heads, relations = columns
+    if "_" in heads and heads.count("_") < len(heads):
+        blank = [index for index, head in enumerate(heads) if head == "_"]
+        if "0" in heads and all(is_punctuation(words[index]) for index in blank):
+            what, root = "Punctuation marks with no head, attached to the root word", heads.index("0") + 1
+            heads = [str(root) if head == "_" else head for head in heads]
+        else:
+            what, blank = "Sentences read without heads, as some of their words have none", blank[:1]
+            heads = ["_"] * len(heads)
+        for index in blank:
+            file.note(what, words[index], numbers[index])
+    checked = checked_words(file, words, numbers), optional(tags), None, checked_heads(file, heads, numbers)
+    return Sentence(*checked, optional(relations), file=file.name, line=numbers[0], **fields)
 
 
 def checked_heads(file: File, column: Sequence[str], numbers: Sequence[int]) -> tuple[int, ...] | None:

@@ -16,7 +16,8 @@ _MOST_EXPANSIONS, _DEEPEST = 10_000, 50
 _CLOSING = {"(": ")", "{": "}", "[": "]"}
 _COMMON = rf"""
     (?P<end>\#.*|(?<=\s)//\s+\w.*|\Z) | (?P<bar>[|∣]) | (?P<escaped>{ESCAPED}) | (?P<repeat>(?<=[)\]}}>'"])[*+?])
-    | (?P<weight>\[\s*(?:{NUMERIC}(?:[\s/]+{NUMERIC})?|-?(?:nan|inf))\s*\] | \(\s*{NUMERIC}\s*\) | <{NUMBER}> | \{{\d*\.\d+\}})
+    | (?P<weight>\[\s*(?:{NUMERIC}(?:[\s/]+{NUMERIC})?|-?(?:nan|inf))\s*\]
+        | \(\s*{NUMERIC}\s*\) | <{NUMBER}> | \{{\d*\.\d+\}})
     | (?P<open>[(\[{{]) | (?P<close>[)\]}}])
 """
 _WITH_QUOTES = re.compile(

@@ -7,6 +7,7 @@ import torch
 from jaxtyping import Bool, Float, Int
 from torch import Tensor
 
+from pcfg_torch.corpus.hidden_tags import own_word
 from pcfg_torch.models.lexical.unknown_words import RARE_COUNT, Terminals
 from pcfg_torch.optim.tables import Table
 
@@ -96,6 +97,10 @@ class Lexicon(Table):
         class_mass = (frequency[known:] + 0.1).index_add(0, classes, seen_once)
         mass = torch.cat([frequency[:known], class_mass])
         joint = mass * tags[:, self.tag_of] * torch.cat([word_refinements, class_refinements])
+        for tag, index in self.tag_ids.items():
+            if (word := own_word(tag)) is not None:  # Such a tag stands for its word, and emits no other.
+                joint[:, self.tag_of == index] = 0.0
+                joint[self.terminals.encode([word])[0], self.tag_of == index] = 1.0
         return super().estimate(joint.T)
 
     def _by_tag(self, values: Float[Tensor, "rows T"]) -> Float[Tensor, "rows tags"]:

@@ -11,6 +11,7 @@ from torch import Tensor
 from pcfg_torch.chart import SpanTree
 from pcfg_torch.corpus import Sentence, Tree, Vocabulary
 from pcfg_torch.corpus.head_rules import HeadRules
+from pcfg_torch.corpus.hidden_tags import words_with_own_tags
 from pcfg_torch.corpus.transforms import Transform
 from pcfg_torch.errors import InputError
 from pcfg_torch.grammars.grammar import unused_name
@@ -61,21 +62,26 @@ class TreebankPCFG(TreebankParser):
         self._rules: SparseRules | None = None
 
     @classmethod
-    def build(cls, settings: TreebankSettings, sentences: Sequence[Sentence]) -> Self:
-        transform = settings.transform(
-            settings.frequent_words(sentences), HeadRules.load(settings.head_rules)
-        )
+    def build(
+        cls, settings: TreebankSettings, sentences: Sequence[Sentence], is_fallback: bool = False
+    ) -> Self:
+        own_tags = None if is_fallback else words_with_own_tags(sentences, settings.min_count)
+        head_rules = HeadRules.load(settings.head_rules)
+        transform = settings.transform(settings.frequent_words(sentences), head_rules, own_tags)
         inventory = Inventory.collect(transformed(sentence, transform) for sentence in sentences)
         if not inventory.rules:
             raise InputError("the training data holds no phrase to learn a grammar from")
         terminals = Terminals.count((sentence.words for sentence in sentences), settings.min_count)
-        fallback = TreebankPCFG.build(settings.barest(), sentences) if settings.fallback else None
+        fallback = (
+            TreebankPCFG.build(settings.barest(), sentences, is_fallback=True) if settings.fallback else None
+        )
         return cls(settings, transform, inventory, terminals, fallback)
 
     def describe(self) -> dict[str, Any]:
         return {
             "head_rules": self.transform.head_rules and self.transform.head_rules.text,
             "split_words": sorted(self.transform.split_words),
+            "own_tags": None if self.transform.own_tags is None else sorted(self.transform.own_tags),
             "inventory": self.inventory.to_json(),
             "terminals": self.lexicon.terminals.to_json(),
             "fallback": self.fallback and self.fallback.describe(),
@@ -83,7 +89,8 @@ class TreebankPCFG(TreebankParser):
 
     @classmethod
     def restore(cls, settings: Any, description: Mapping[str, Any], tensors: Mapping[str, Tensor]) -> Self:
-        transform = settings.transform(description["split_words"], HeadRules(description["head_rules"]))
+        head_rules = HeadRules(description["head_rules"])
+        transform = settings.transform(description["split_words"], head_rules, description.get("own_tags"))
         inventory = Inventory(**description["inventory"])
         fallback = description["fallback"] and TreebankPCFG.restore(
             settings.barest(), description["fallback"], tensors
@@ -117,6 +124,12 @@ class TreebankPCFG(TreebankParser):
     def loss(self, batch: TreebankBatch, objective: str = "marginal") -> Float[Tensor, " batch"]:
         losses = super().loss(batch, objective)
         return self.fallback.also_count(batch, losses) if self.fallback and objective == "gold" else losses
+
+    def why_no_parse(self, sentence: Sentence) -> str | None:
+        own, words = self.transform.own_tags, self.lexicon.terminals.counts
+        unseen = [word for word in sentence.words if word not in words]
+        is_closed = own is not None and len(own) == len(words)
+        return f"the training trees, which have no tags, lack {unseen[0]!r}" if is_closed and unseen else None
 
     def gold(self, batch: TreebankBatch) -> Sequence[SpanTree | None]:
         return batch.trees

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from urllib.parse import unquote
 
 import torch
 from jaxtyping import Float, Int
@@ -11,6 +12,7 @@ from torch import Tensor
 from pcfg_torch.base_model import Batch, Model
 from pcfg_torch.chart import BaseChart, Chart, SpanTree
 from pcfg_torch.corpus import Sentence, Tree, batch_by_length
+from pcfg_torch.corpus.hidden_tags import own_word
 from pcfg_torch.corpus.transforms import untransform
 from pcfg_torch.grammars.export import rooted_grammar, rules_of
 from pcfg_torch.grammars.grammar import Grammar, Rule, Word
@@ -132,11 +134,13 @@ class TreebankParser(Model):
     def export(self, top: int | None = None) -> Grammar:
         """Rules over transformed symbols. Classes of unseen words are terminals like `<unk:a:ing>`."""
         rules, names = self.rules(), self.symbols()
+        own = {name: Word(word) for name in names if (word := own_word(unquote(name)))}
         by_parent: list[list[Rule]] = [[] for _ in names]
         for index, weights in ((rules.binary_index, rules.binary), (rules.unary_index, rules.unary)):
             probabilities = weights.double().exp().tolist()
             for (parent, *below), weight in zip(index.tolist(), probabilities, strict=True):
-                by_parent[parent].append(Rule(names[parent], tuple(names[child] for child in below), weight))
+                children = tuple(own.get(names[child], names[child]) for child in below)
+                by_parent[parent].append(Rule(names[parent], children, weight))
         kept = [
             sorted((r for r in group if r.weight), key=lambda rule: -rule.weight)[:top] for group in by_parent
         ]
@@ -145,6 +149,7 @@ class TreebankParser(Model):
         kept += [
             rules_of(name, row, words, top)
             for name, row in zip(names[-len(emissions) :], emissions, strict=True)
+            if name not in own
         ]
         return rooted_grammar(rules.root, names, (rule for group in kept for rule in group), top)
 

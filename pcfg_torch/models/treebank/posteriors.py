@@ -10,6 +10,7 @@ from torch import Tensor
 from pcfg_torch.chart import BaseChart, Chart, SpanChart, SpanTree
 from pcfg_torch.chart.inputs import span_mask
 from pcfg_torch.corpus import Tree
+from pcfg_torch.corpus.hidden_tags import without_hidden_tags
 from pcfg_torch.corpus.symbols import labels_of
 from pcfg_torch.rules import SparseRules
 from pcfg_torch.semirings import MAX
@@ -107,7 +108,9 @@ class LabelledMBR:
                 trees.append(None)
                 continue
             below = _labelled(binary, leaves, chains[row])
-            trees.append(below[0] if self.is_tag[root] else Tree(self.labels[root], below))
+            trees.append(
+                without_hidden_tags(below[0] if self.is_tag[root] else Tree(self.labels[root], below))
+            )
         return trees
 
 

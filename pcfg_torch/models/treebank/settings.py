@@ -41,7 +41,9 @@ class TreebankSettings(Settings):
         counts = Counter(word.lower() for sentence in sentences for word in sentence.words)
         return [word for word, _ in counts.most_common(self.split_words)]
 
-    def transform(self, split_words: Iterable[str], head_rules: HeadRules) -> Transform:
+    def transform(
+        self, split_words: Iterable[str], head_rules: HeadRules, own_tags: Iterable[str] | None = None
+    ) -> Transform:
         return Transform(
             self.vertical,
             self.horizontal,
@@ -52,4 +54,5 @@ class TreebankSettings(Settings):
             frozenset(self.dominated_tags),
             frozenset(split_words),
             head_rules,
+            None if own_tags is None else frozenset(own_tags),
         )
