@@ -6,7 +6,19 @@ from importlib import import_module
 from pathlib import Path
 
 PAGE = Path(__file__).parents[1] / "docs/api.md"
-PACKAGES = "chart rules semirings models optim training corpus grammars evaluation drawing compat".split()
+PACKAGES = [
+    "chart",
+    "rules",
+    "semirings",
+    "models",
+    "optim",
+    "training",
+    "corpus",
+    "grammars",
+    "evaluation",
+    "drawing",
+    "compat",
+]
 HEADER = """# API reference
 
 Generated from the docstrings by `python -m tests.api_reference`. After `import pcfg_torch as pt`, each name is
@@ -67,7 +79,9 @@ def entry(name, thing, listed):
         return [f"### `{name}{signature(thing)}`", *paragraphs(thing)]
     constructed = _is_ours(thing.__init__) or issubclass(thing, tuple)
     bases = [base.__name__ for base in thing.__mro__[1:] if base in listed][:1]
-    title = f"### `{name}{signature(thing) if constructed else ''}`" + "".join(f" ⊂ `{base}`" for base in bases)
+    title = f"### `{name}{signature(thing) if constructed else ''}`" + "".join(
+        f" ⊂ `{base}`" for base in bases
+    )
     return [title, *paragraphs(thing), "\n".join(members(thing, listed))]
 
 

@@ -86,7 +86,7 @@ class BinarizedGrammar:
         """Of each (parent, left, right), and of each (symbol, word)."""
         offset = len(self.symbols) - self.preterminals
         lexical = {(preterminal + offset, word): source for preterminal, word, source in self.lexical}
-        return {**{row[:3]: row[3] for row in self.binary}, **lexical}
+        return dict([*((row[:3], row[3]) for row in self.binary), *lexical.items()])
 
     @cached_property
     def nullable(self) -> dict[int, list[tuple[tuple[int, ...], int]]]:

@@ -24,7 +24,8 @@ def read_conll2012(file: File) -> Items:
 
 
 def _sentence(file: File, rows: Rows) -> Sentence | None:
-    table, numbers = [], []
+    table: list[list[str]] = []
+    numbers = []
     for number, text in rows:
         if text[0] == "#":
             continue

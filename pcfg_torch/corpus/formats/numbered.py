@@ -16,7 +16,8 @@ def word_rows(
     file: File, rows: Rows, fewest: int, at_most: float, name: str
 ) -> tuple[list[list[str]], list[int]]:
     """The fields of each word, and its line."""
-    table, numbers = [], []
+    table: list[list[str]] = []
+    numbers = []
     for number, text in rows:
         if text[0] == "#":
             continue

@@ -90,9 +90,8 @@ def _count(sizes: Sizes, parts: list[_Part], seed: Tensor, grammars: int) -> Wei
     batch, seeds, each_own = parts[0].batch, array(seed), grammars > 1
     rules = [part.rules for part in parts if part.batch.binary.size]  # each is a term of the product rule
     shares, sizes = rows_by_thread(batch.lengths, seeds != 0), sizes._replace(group=1) if each_own else sizes
-    binary = np.empty(
-        (len(rules), grammars, *batch.binary.shape[1:]), seeds.dtype
-    )  # NumPy asks for huge pages
+    # NumPy asks for huge pages, which are quicker to touch.
+    binary = np.empty((len(rules), grammars, *batch.binary.shape[1:]), seeds.dtype)
     counts = Counts(
         binary=binary[: len(binary) * each_own],
         words=np.zeros_like(batch.words),

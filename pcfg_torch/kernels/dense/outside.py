@@ -169,7 +169,7 @@ def _count_words(jet: Jet, rows: np.ndarray, lengths: np.ndarray, counts: np.nda
         for part in range(min(order, jet.rule_order) + 1):
             d_matrices, rules = jet.parts[order - part].matrices, jet.parts[part].rules + z.word_rules
             add_dots((word, 2 * z.N * z.P, z.T), (d_matrices, z.word), (rules, z.word), (g.d_words, z.Q))
-        word = 0
+        word = np.int64(0)
         for row in rows:
             for i in range(lengths[row]):
                 for tag in range(z.T):

@@ -38,7 +38,7 @@ def dense_forward(
     inside = inside_pass()
     if not isinstance(inside, DenseCpuPass):
         return None
-    words, lengths, size = inside.inputs["words"], inside.batch.lengths, inside.size
+    words, lengths, size = inside.inputs["words"], inside.values.batch.lengths, inside.size
     (batch, longest, _), symbols, limits = words.shape, len(first), torch.finfo(words.dtype)
     spare = padded(symbols, words.itemsize) - symbols
     possible = (corners[inside.binary[0].amax((0, 1)) > -inf] > -inf).any(0)
@@ -48,7 +48,7 @@ def dense_forward(
 
     values, scales = words.new_zeros(batch, longest + 1, symbols), first.new_zeros(batch, longest + 1)
     values[:, 0] = start
-    cells, exponents = inside.tables.cells, inside.tables.exponents
+    cells, exponents = inside.values.tables[:2]
     arrays = cells, exponents, *map(array, (words, rules, corners, values, scales))
     with without_denormals():
         in_parallel(lambda rows: _fill(rows, lengths, *arrays, float(corners_peak)), rows_by_thread(lengths))
