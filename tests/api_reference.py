@@ -6,19 +6,8 @@ from importlib import import_module
 from pathlib import Path
 
 PAGE = Path(__file__).parents[1] / "docs/api.md"
-PACKAGES = [
-    "chart",
-    "rules",
-    "semirings",
-    "models",
-    "optim",
-    "training",
-    "corpus",
-    "grammars",
-    "evaluation",
-    "drawing",
-    "compat",
-]
+PACKAGES = ["chart", "rules", "semirings", "models", "optim", "training"]
+PACKAGES += ["corpus", "grammars", "evaluation", "drawing", "compat"]
 HEADER = """# API reference
 
 Generated from the docstrings by `python -m tests.api_reference`. After `import pcfg_torch as pt`, each name is

@@ -13,7 +13,7 @@ import torch
 import typer
 
 from experiments.benchmarks import real_corpus
-from experiments.benchmarks.measuring import gemm_rate, seconds, with_peak_megabytes
+from experiments.benchmarks.measuring import gemm_rate, processor, seconds, with_peak_megabytes
 from experiments.benchmarks.workloads import Workload, Workloads
 from experiments.report import Report, grouped_bars
 
@@ -104,8 +104,7 @@ def main(
     make = Workloads(device, tn_pcfg)
     rate = gemm_rate(device)
     parts = only or PARTS
-    where = f"{torch.get_num_threads()} threads" if device == "cpu" else torch.cuda.get_device_name(device)
-    print(f"torch {torch.__version__}, {where}, {rate / 1e9:.0f} GFLOP/s in a large GEMM\n")
+    print(f"torch {torch.__version__}, {processor(device)}, {rate / 1e9:.0f} GFLOP/s in a GEMM\n")
     rows = []
     for part in parts:
         found = [compare(workload, device, backend, rate) for workload in workloads(make, part)]

@@ -41,6 +41,8 @@ for backend in $backends; do
     step "charts-$backend" 90 "${benchmark[@]}" --backend "$backend" --only dense --only factored "$@"
 done
 step charts 180 "${benchmark[@]}" "$@"
+step queries 120 -m experiments.benchmarks.queries --device "$device" --no-torch-struct
+step headed 90 -m experiments.benchmarks.headed --device "$device" "$@"
 step neural-step 90 -m experiments.benchmarks.neural_step --device "$device"
 
 printf '%s\n' "" "${summary[@]}" | tee "$out/summary.log"

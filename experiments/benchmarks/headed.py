@@ -1,11 +1,9 @@
-"""Dependency and lexicalized charts beside torch-struct and TN-PCFG, and each query beside log Z.
+"""Dependency and lexicalized charts beside torch-struct and TN-PCFG.
 
 python -m experiments.benchmarks.headed [--tn-pcfg PATH] [--backend NAME] [--device D] [--long]
 """
 
 import argparse
-import platform
-import re
 import sys
 import time
 import warnings
@@ -17,18 +15,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from experiments.benchmarks.measuring import seconds, with_peak_megabytes
+from experiments.benchmarks.measuring import processor, seconds, with_peak_megabytes
 from pcfg_torch.chart.dependency import DependencyChart
 from pcfg_torch.chart.lexicalized import BilexicalChart, LexicalizedChart
-
-QUERIES: dict[str, Callable[[Any], Any]] = {
-    "backward through arc_marginals": lambda chart: chart.arc_marginals.square().sum().backward(),
-    "backward through entropy": lambda chart: chart.entropy.sum().backward(),
-    "sample(1)": lambda chart: chart.sample(1),
-    "sample(16)": lambda chart: chart.sample(16),
-    "topk(5)": lambda chart: chart.topk(5),
-    "viterbi": lambda chart: chart.viterbi(),
-}
 
 
 def step(log_partition: Callable[..., Tensor], weights: list[Tensor]) -> Tensor:
@@ -68,20 +57,6 @@ def dependencies(backend: str) -> None:
         theirs,
         [torch.randn(64, 30, 30), torch.randn(64, 30)],
     )
-
-
-def queries(name: str, backend: str, spans: bool) -> None:
-    shapes = {"arcs": (8, 25, 25), "root": (8, 25)} | ({"span_scores": (8, 26, 26)} if spans else {})
-    weights = {key: torch.randn(shape, requires_grad=True) for key, shape in shapes.items()}
-
-    def cost(query: Callable[[Any], Any]) -> float:
-        query(DependencyChart(**weights, backend=backend))
-        return seconds(lambda: query(DependencyChart(**weights, backend=backend)), 0.4)
-
-    unit = cost(lambda chart: chart.log_partition.sum().backward())
-    print(f"{name} (8 of 25 words), in units of log Z forward and backward, {1e3 * unit:.2f} ms")
-    for label, query in QUERIES.items():
-        print(f"  {label}: {cost(query) / unit:.1f}")
 
 
 class TorchOn:
@@ -134,14 +109,6 @@ def long_sentence(backend: str, device: str) -> None:
     print(f"1,000 words, forward and backward: {time.perf_counter() - start:.1f} s, {peak or 0:.0f} MB")
 
 
-def processor(device: str) -> str:
-    if device != "cpu":
-        return torch.cuda.get_device_name(device)
-    info = Path("/proc/cpuinfo")
-    names = re.findall(r"model name\s*: (.*)", info.read_text()) if info.exists() else []
-    return f"{names[0] if names else platform.processor()}, {torch.get_num_threads()} threads"
-
-
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--tn-pcfg", type=Path, help="a checkout of TN-PCFG")
@@ -157,8 +124,6 @@ def main() -> None:
     if options.long:
         return long_sentence(options.backend, options.device)
     dependencies(options.backend)
-    queries("dependencies", options.backend, spans=False)
-    queries("dependencies with span scores", options.backend, spans=True)
     if options.tn_pcfg:
         sys.path.append(str(options.tn_pcfg))
         lexicalized(options.backend)

@@ -7,21 +7,18 @@ python -m experiments.benchmarks.language_model [prefixes] [samples] [peer]
 
 import argparse
 import itertools
-import platform
 import random
-import re
 import time
 from collections import Counter
 from collections.abc import Callable
 from importlib.resources import files
 from importlib.util import find_spec
-from pathlib import Path
 from typing import Any
 
 import torch
 from scipy.stats import chisquare
 
-from experiments.benchmarks.measuring import seconds
+from experiments.benchmarks.measuring import processor, seconds
 from pcfg_torch import PCFG, Chart
 from pcfg_torch.grammars import Grammar, LanguageModel, Rule, Word, read_grammar, tighten
 
@@ -145,17 +142,11 @@ def compare_peer(batch: int = 256, length: int = 20) -> None:
     )
 
 
-def processor() -> str:
-    info = Path("/proc/cpuinfo")
-    names = re.findall(r"model name\s*: (.*)", info.read_text()) if info.exists() else []
-    return names[0] if names else platform.processor()
-
-
 if __name__ == "__main__":
     parts = {"prefixes": compare_prefixes, "samples": compare_samples, "peer": compare_peer}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", default=list(parts), help=", ".join(parts))
-    print(f"{processor()}, {torch.get_num_threads()} threads")
+    print(processor())
     with torch.no_grad():
         for part in parser.parse_args().parts:
             torch.manual_seed(0)

@@ -2,6 +2,7 @@
 
 import ctypes
 import gc
+import platform
 import re
 import statistics
 import sys
@@ -10,9 +11,12 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 
 from pcfg_torch.kernels.runtime import cpu
+from pcfg_torch.kernels.runtime.simd import pointer
+from pcfg_torch.kernels.runtime.small_gemm import gemm
 
 
 def _wait() -> None:
@@ -52,8 +56,30 @@ def _status(field: str) -> int:
     return 1024 * int(re.findall(rf"{field}:\s+(\d+)", Path("/proc/self/status").read_text())[0])
 
 
+def processor(device: str = "cpu") -> str:
+    if device.startswith("cuda"):
+        return torch.cuda.get_device_name(device)
+    listing = Path("/proc/cpuinfo")
+    names = re.findall(r"model name\s*: (.*)", listing.read_text()) if listing.exists() else []
+    return f"{names[0] if names else platform.processor()}, {torch.get_num_threads()} thread(s)"
+
+
 def gemm_rate(device: str) -> float:
-    """Operations a second in a large float32 product."""
+    """Operations a second in float32 products: the better of torch's at a large size, and ours in the cache."""
     size = 2048 if device == "cpu" else 8192
     a = torch.rand(size, size, device=device)
-    return 2 * size**3 / seconds(lambda: a @ a)
+    rate = 2 * size**3 / seconds(lambda: a @ a)
+    if device != "cpu":
+        return rate
+    size, repeats, threads = 192, 200, torch.get_num_threads()
+    operands = list(torch.rand(threads, 3, size, size).numpy())
+    _multiply(operands[0], 1)
+    taken = seconds(lambda: cpu.in_parallel(lambda own: _multiply(own, repeats), operands))
+    return max(rate, 2 * size**3 * repeats * threads / taken)
+
+
+@cpu.kernel
+def _multiply(operands: np.ndarray, repeats: int) -> None:
+    size, a, b, c = operands.shape[1], pointer(operands[0]), pointer(operands[1]), pointer(operands[2])
+    for _ in range(repeats):
+        gemm((size, size, size), (a, size, 1), (b, size), (c, size), False)

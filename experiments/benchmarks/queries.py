@@ -5,19 +5,17 @@ python -m experiments.benchmarks.queries [--backend tensor] [--device cuda] [--o
 Every run builds a new chart, so no query profits from another's cache. Ratios are of times taken in turn.
 """
 
-import platform
-import re
 import statistics
 import time
 from collections.abc import Callable
 from functools import partial
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import torch
 import typer
 from torch import Tensor
 
+from experiments.benchmarks.measuring import processor, with_peak_megabytes
 from experiments.benchmarks.workloads import Workload, Workloads
 from experiments.report import Report, Row
 
@@ -97,14 +95,6 @@ def milliseconds(
     return 1000 * (clock() - start)
 
 
-def processor(device: str) -> str:
-    if device.startswith("cuda"):
-        return torch.cuda.get_device_name(device)
-    listing = Path("/proc/cpuinfo")
-    names = re.findall(r"model name\s*: (.*)", listing.read_text()) if listing.exists() else []
-    return f"{names[0] if names else platform.processor()}, {torch.get_num_threads()} thread(s)"
-
-
 def measure(
     kind: Kind, backend: str, with_peer: bool, budget: float, clock: Callable[[], float]
 ) -> list[Row]:
@@ -126,6 +116,7 @@ def measure(
             "ms": taken,
             "ratio": taken / ours[UNIT],
             "target": target,
+            "MB": with_peak_megabytes(partial(run, QUERIES[name].ours), weights[0].device.type)[1],
         }
         if with_peer and kind.peer and theirs and name in kind.peer_queries:
             runs = 1 if kind.peer_batch == 1 else 2

@@ -1,12 +1,10 @@
 """Reading time against corpus size: ten times the corpus should take about ten times as long.
 
-    python experiments/benchmarks/reading.py [CORPUS]
+    python -m experiments.benchmarks.reading [CORPUS]
 
 CORPUS is a treebank, by default the Penn sample, whose first sentences are written in each format. Times are CPU times.
 """
 
-import platform
-import re
 import sys
 import tempfile
 import time
@@ -17,6 +15,7 @@ from itertools import islice
 from pathlib import Path
 from xml.sax.saxutils import quoteattr
 
+from experiments.benchmarks.measuring import processor
 from pcfg_torch.corpus import Sentence, format_sentence, read
 from pcfg_torch.corpus.formats import WRITTEN
 from pcfg_torch.errors import InputError
@@ -92,12 +91,6 @@ def seconds(path: Path, repeats: int) -> float:
             pass
         times.append(time.process_time() - start)
     return min(times)
-
-
-def processor() -> str:
-    info = Path("/proc/cpuinfo")
-    found = re.search(r"model name\s*: (.*)", info.read_text()) if info.exists() else None
-    return found[1] if found else platform.processor()
 
 
 def main(source: str | Path) -> None:

@@ -147,8 +147,8 @@ class Workloads:
             ).partition
 
         return Workload(
-            f"headed: {B}, {n}",
+            f"dependencies: {B}, {n}",
             [self._random(B, n, n), self._random(B, n)],
-            lambda arcs, root, backend: DependencyChart(arcs, root),
+            lambda arcs, root, backend: DependencyChart(arcs, root, backend=backend),
             peers={"torch-struct": theirs},
         )
