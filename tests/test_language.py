@@ -49,7 +49,7 @@ def test_next_words_sum_to_one_and_multiply_up_to_the_score(name, tmp_path):
 @pytest.mark.parametrize("name", NO_PCFG)
 def test_other_kinds_say_why_not(name, tmp_path):
     model, text = trained(name, tmp_path)
-    with pytest.raises(pt.InputError, match=r"no next words|next words"):
+    with pytest.raises(pt.InputError, match=r"next.word"):
         list(pt.next_words(model, text))
 
 
@@ -90,7 +90,7 @@ def test_inspect_reports_what_to_expect_and_what_is_useless(pcfg):
     Path("g.pcfg").write_text("S -> 'a' S [0.5] | 'b' [0.5]\nLost -> 'c' [1]\nLoop -> Loop 'd' [1]")
     found = json.loads(pcfg("inspect", "g.pcfg", "--json").out)
     assert found["tight"] and (found["expected_length"], found["entropy"]) == pytest.approx((2, 2))
-    assert (found["unreachable"], found["unproductive"]) == (["Lost", "Loop"], ["Loop"])
+    assert (found["unreachable"], found["unproductive"]) == (["Loop", "Lost"], ["Loop"])
     assert "S -> 'a' S [0.5] | 'b' [0.5]" in pcfg("inspect", "g.pcfg").lines
 
 

@@ -58,7 +58,8 @@ def in_one_precision(weights: Weights) -> Weights:
 def require_numbers(weights: Weights) -> None:
     """A walk cannot answer NaN, so it refuses weights that are NaN or +inf."""
     peaks = {name: weight.detach().amax() for name, weight in weights.items() if weight.numel()}
-    for name, peak in zip(peaks, torch.stack(list(peaks.values())).tolist(), strict=True):
+    values = torch.stack(list(peaks.values())).tolist() if peaks else []  # pruning may leave no weights
+    for name, peak in zip(peaks, values, strict=True):
         if not peak < inf:
             raise InputError(
                 f"the log-weights {name!r} hold {peak}, so no structure can be chosen; they may be -inf, but "

@@ -17,7 +17,8 @@ _UNTAGGED_SHARE = 0.1  # fewer sentences than this with bare words are slips in 
 
 def words_with_own_tags(sentences: Sequence[Sentence], min_count: int = 1) -> frozenset[str] | None:
     """The commonest words of a treebank without tags; None for one with tags."""
-    if sum(sentence.tags is None for sentence in sentences) <= _UNTAGGED_SHARE * len(sentences):
+    untagged = sum(each.tree is not None and not each.tree.leaves()[2] for each in sentences)
+    if untagged <= _UNTAGGED_SHARE * len(sentences):
         return None
     counts = Counter(word for sentence in sentences for word in sentence.words)
     return frozenset(word for word, count in counts.most_common(_OWN_TAGS) if count >= min_count)

@@ -24,7 +24,8 @@ def test_a_run_folder_is_whole_and_its_config_repeats_it(tmp_path, capsys):
     assert json.loads((run.folder / "metrics.json").read_text()) == run.metrics
     assert list(map(json.loads, (run.folder / "history.jsonl").read_text().splitlines())) == run.history
     assert ["dev_f1" in row for row in run.history] == [False, True, False]
-    assert run.metrics["data"]["train"] == {"sentences": 25, "too_short": 1, "too_long": 0, "bad": 0}
+    counts = {"sentences": 25, "too_short": 1, "too_long": 0, "bad": 0, "discontinuous": 0}
+    assert run.metrics["data"]["train"] == counts
     assert run.metrics["dev"] == evaluate(load(run.folder), treebank())
     assert f"{run.metrics['baselines']['dev']['right_branching']['f1']:.2f}" in str(run)
     printed = capsys.readouterr()
