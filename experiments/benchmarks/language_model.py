@@ -2,7 +2,7 @@
 
 python -m experiments.benchmarks.language_model [prefixes] [samples] [peer]
 
-`peer` needs `pip install genlm-grammar`, and spends most of a minute setting that up.
+`peer` needs `pip install genlm-grammar`.
 """
 
 import argparse
@@ -117,6 +117,8 @@ def compare_peer(batch: int = 256, length: int = 20) -> None:
         return
     from genlm.grammar import CFG, EOS, EarleyLM, Float
 
+    # Its default solver for total weights gives up early on a dense grammar, which puts probabilities 0.01 out.
+    CFG.agenda = lambda grammar, **_: grammar.naive_bottom_up(tol=1e-14)
     source = dense_model(8, 16, torch.float64)
     grammar, model = source.export(), source.language_model()
     theirs = CFG(Float, grammar.start, set(grammar.words))
