@@ -289,3 +289,14 @@ def test_triton_kernels_compile(capability):
         }
         source = triton.compiler.ASTSource(kernel, signature, constants)
         assert triton.compile(source, target=GPUTarget("cuda", capability, 32)).asm["cubin"]
+
+
+@paths
+@pytest.mark.parametrize("with_unary", [False, True])
+def test_of_listed_rules_that_tie_the_first_wins_though_it_splits_later(device, backend, with_unary):
+    zeros = torch.zeros(3, device=device)
+    unary = (torch.tensor([[2, 0]]), zeros[:1]) if with_unary else ()
+    root = torch.tensor([0, -inf, -inf, -inf], device=device)
+    rules = SparseRules(torch.tensor([[0, 1, 3], [0, 3, 1], [1, 3, 3]]), zeros, root, *unary)
+    (tree,) = Chart(rules, zeros.view(1, 3, 1), backend=backend).viterbi()
+    assert [(child.label, child.end) for child in tree.children] == [(1, 2), (3, 3)]

@@ -88,10 +88,9 @@ def _score(chart: Chart, item: Item, out: Pointer) -> int:
             _span(chart.parts, split, end),
         )
         if not sizes.dense:
-            for m in range(size):
-                out[count + m] = (
-                    weights[m] + left[pairs[2 * m] * left_stride] + right[pairs[2 * m + 1] * right_stride]
-                )
+            for m in range(size):  # treebank grammars often tie: the first rule wins, then the first split
+                children = left[pairs[2 * m] * left_stride] + right[pairs[2 * m + 1] * right_stride]
+                out[m * (end - start - 1) + split - start - 1] = children + weights[m]
             count += size
             continue
         (low, lefts), (first, rights) = _symbols_at(sizes, split - start), _symbols_at(sizes, end - split)
@@ -128,8 +127,9 @@ def _children(chart: Chart, item: Item, choice: int) -> tuple[int, int, int, int
         return 1, rules.only[own[3] + choice - direct], 0, end
     if end - start == 1:
         return 0, 0, 0, end
-    pair, hidden = rules.pairs + 2 * (own[1] + choice % own[2]), sizes.symbols if sizes.picks else 0
-    return 2, hidden + pair[0], hidden + pair[1], start + 1 + choice // own[2]
+    rule, split = divmod(choice, end - start - 1)
+    pair, hidden = rules.pairs + 2 * (own[1] + rule), sizes.symbols if sizes.picks else 0
+    return 2, hidden + pair[0], hidden + pair[1], start + 1 + split
 
 
 @kernel

@@ -140,10 +140,10 @@ class Walkers:
             else:
                 scores = lefts[left] + rights[right] + self._own(rules.parent, symbol)[:, :, None]
         (choice,), count = self._choose(scores.flatten(2)), scores.shape[3]
-        split = torch.minimum(
-            choice // count + 1 if count > 1 else choice + 1, width - 1
-        )  # even a dead walker's
-        second = choice % count
+        split, second = choice // count if count > 1 else choice, choice % count
+        if isinstance(rules, Lists):
+            split, second = second, split
+        split = torch.minimum(split + 1, width - 1)  # even a dead walker's
         if isinstance(rules, Pairs):
             by_first = parts[self.rows, start, start + split] + self._own(rules.binary.mT, symbol, second)
             first, second, split = self._choose(by_first, second, split)
@@ -174,13 +174,14 @@ class Walkers:
                 pick.copy_(self._pick(pick, start, start + 1, tags) + tags.start)
 
     def _score_listed(self, symbol: Tensor, left: tuple[Tensor, ...], right: tuple[Tensor, ...]) -> Tensor:
-        """[active, k, split, rule]"""
+        """[active, k, rule, split], so that ties fall as they do on a CPU."""
         binary, parts = self.lists[0], self.tables.parts
         places = binary.of(symbol)
-        scores = self._own(binary.weights, places)[:, :, None]
-        for span, child in zip((left, right), binary.children[places].unbind(-1), strict=True):
-            scores = scores + parts[*(index[..., None] for index in span), child[:, :, None]]
-        return scores
+        first, second = (
+            parts[*(index[:, :, None] for index in span), child[..., None]]
+            for span, child in zip((left, right), binary.children[places].unbind(-1), strict=True)
+        )
+        return first + second + self._own(binary.weights, places)[..., None]
 
     def _walk_with_chains(self) -> Found:
         """A step takes a binary rule, a unary one or a word. Chains have no bound, so steps come in rounds."""
@@ -190,16 +191,16 @@ class Walkers:
             self.state = pad(self.state, (0, 0, 0, self.longest + steps - self.state.shape[2]))
             for step in range(done, steps):
                 symbol, start, width = self._next(step)
-                by_rule = self._score_listed(symbol, *self._children(start, width, self.longest)).flatten(2)
+                by_rule = self._score_listed(symbol, *self._children(start, width, self.longest))
                 places, span = unary.of(symbol), (rows, start, start + width)
                 below = self.tables.bare[*(index[..., None] for index in span), unary.children[places, 0]]
                 stop = words[rows, start, symbol].masked_fill_(width > 1, -inf).masked_fill_(width == 0, 0)
-                scores = stop[..., None], below + self._own(unary.weights, places), by_rule
+                scores = stop[..., None], below + self._own(unary.weights, places), by_rule.flatten(2)
                 (choice,) = self._choose(torch.cat(scores, -1))
-                rule = choice - (1 + unary.most)
-                split = rule // binary.most + 1
-                splits = (rule >= 0) & (split < width)  # a dead walker may choose anything
-                first, second = binary.chosen(symbol, rule % binary.most)
+                place, count = choice - (1 + unary.most), max(1, by_rule.shape[3])
+                split = place % count + 1
+                splits = (place >= 0) & (split < width)  # a dead walker may choose anything
+                first, second = binary.chosen(symbol, place // count)
                 only = (unary.chosen(symbol, choice - 1)[0], start, width * (choice > 0))
                 two = (first, start, split, second, start + split, width - split)
                 self._open(torch.where(splits[..., None], torch.stack(two, -1), torch.stack(only * 2, -1)))
