@@ -10,6 +10,7 @@ from pcfg_torch.corpus.sentence import Sentence
 Pick = Callable[[list[str]], Sequence[str]]  # a row's word, tag, head and relation
 
 is_number = re.compile(r"\d+([-.]\d+)?").fullmatch  # of a word, a range of words or an empty node
+_is_no_word = re.compile(r"\d+[-.][1-9]\d*").fullmatch  # 1.0 is a spreadsheet's word 1, not an empty node
 
 
 def word_rows(
@@ -30,7 +31,7 @@ def word_rows(
         if fields[0].rpartition("_")[2] == str(len(table) + 1):  # TIGER's 7_1 is word 1 of sentence 7
             table.append(fields)
             numbers.append(number)
-        elif fields[0].isdecimal() or not is_number(fields[0]):
+        elif not _is_no_word(fields[0]):
             raise file.error(
                 f"expected word number {len(table) + 1}, not {fields[0][:20]!r}; "
                 "number the words from 1 and put a blank line between sentences",
@@ -42,6 +43,10 @@ def word_rows(
 def _read(file: File, name: str, width: int, pick: Pick) -> Items:
     def sentence(file: File, rows: Rows) -> Sentence | None:
         table, numbers = word_rows(file, rows, width, float("inf"), name)
+        if len(set(map(len, table))) > 1:
+            file.note(
+                "Sentences whose rows differ in length, so a column may be shifted", table[0][1], numbers[0]
+            )
         return headed_sentence(file, numbers, *zip(*map(pick, table), strict=True)) if table else None
 
     return read_paragraphs(file, sentence)
