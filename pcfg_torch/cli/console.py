@@ -15,6 +15,7 @@ from typing import Annotated, Any, TypeVar
 import typer
 
 from pcfg_torch.errors import InputError
+from pcfg_torch.files import protecting_inputs
 
 Item = TypeVar("Item")
 
@@ -121,7 +122,7 @@ def reporting(command: Callable[..., None]) -> Callable[..., None]:
         if isinstance(sys.stdout, io.TextIOWrapper):
             sys.stdout.reconfigure(encoding="utf-8", errors="surrogateescape")
         try:
-            with _plain_messages():
+            with _plain_messages(), protecting_inputs():
                 command(**arguments)
             sys.stdout.flush()
         except BrokenPipeError:  # the reader has all that it wants, as `head` does

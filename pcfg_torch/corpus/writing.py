@@ -2,11 +2,12 @@
 
 import os
 from collections.abc import Iterable
+from itertools import chain, islice
 
 from pcfg_torch.corpus.formats import WRITTEN, find_format
 from pcfg_torch.corpus.sentence import Sentence
-from pcfg_torch.corpus.sources import open_text
 from pcfg_torch.errors import InputError
+from pcfg_torch.files import replacing_text
 
 
 def richest_format(sentence: Sentence) -> str:
@@ -36,25 +37,11 @@ def write(
 
     A file is replaced only once all is written, so it may be the one being read. Returns the number written.
     """
-    folder, name = os.path.split(os.path.realpath(path))
-    is_stream = str(path) == "-" or (os.path.exists(path) and not os.path.isfile(path))
-    target = path if is_stream else os.path.join(folder, f".{os.getpid()}.{name}")
-    count = 0
-    try:
-        with open_text(target, "w", encoding) as file:
-            for sentence in sentences:
-                format = format or richest_format(sentence)
-                file.write(format_sentence(sentence, format))
-                count += 1
-        if not is_stream:
-            os.replace(target, os.path.join(folder, name))
-    except UnicodeEncodeError as error:
-        raise InputError(f"{encoding} cannot hold {error.object[error.start]!r}; write utf-8", path) from None
-    except BrokenPipeError:
-        raise
-    except OSError as error:
-        raise InputError(f"cannot be written: {error.strerror or error}", path) from None
-    finally:
-        if not is_stream and os.path.exists(target):
-            os.remove(target)
+    sentences, count = iter(sentences), 0
+    first = list(islice(sentences, 1))
+    format = format or next(map(richest_format, first), None)
+    with replacing_text(path, format, encoding) as file:
+        for sentence in chain(first, sentences):
+            file.write(format_sentence(sentence, format))
+            count += 1
     return count

@@ -10,6 +10,7 @@ from pcfg_torch import corpus, evaluation, training
 from pcfg_torch.corpus import Sentence
 from pcfg_torch.drawing import draw_tree
 from pcfg_torch.errors import InputError
+from pcfg_torch.files import write_file
 from pcfg_torch.models import Model
 from pcfg_torch.training.summaries import format_table
 
@@ -52,7 +53,7 @@ def run_demo(
     splits = sample_treebank(seed)
     if folder:
         folder.mkdir(parents=True, exist_ok=True)
-        (folder / GRAMMAR.name).write_bytes(GRAMMAR.read_bytes())
+        write_file(folder / GRAMMAR.name, GRAMMAR.read_bytes())
         for split, sentences in splits.items():
             corpus.write(sentences, folder / f"{split}.mrg")
     yield (

@@ -8,6 +8,7 @@ from typing import Protocol
 from pcfg_torch.drawing.canvas import SvgCanvas
 from pcfg_torch.drawing.latex import document
 from pcfg_torch.errors import InputError
+from pcfg_torch.files import write_file
 
 SUFFIXES = (".svg", ".png", ".tex", ".txt")
 MAX_WORDS = 1000  # A picture grows with the square of its words.
@@ -62,12 +63,12 @@ class Picture(ABC):
         """Write an image if `path` ends in `.svg` or `.png`, a LaTeX document for `.tex`, and otherwise text."""
         suffix = Path(path).suffix.lower()
         if suffix == ".png":
-            Path(path).write_bytes(self.png())
+            write_file(path, self.png())
             return
         content = (
             self.svg() if suffix == ".svg" else document(self.latex()) if suffix == ".tex" else self.text()
         )
-        Path(path).write_text(content + "\n", encoding="utf-8")
+        write_file(path, content + "\n")
 
     def __repr__(self) -> str:
         return self.text()

@@ -13,6 +13,7 @@ import torch
 from pcfg_torch.base_model import Model
 from pcfg_torch.corpus import Cleaning
 from pcfg_torch.errors import InputError
+from pcfg_torch.files import note_input
 from pcfg_torch.storage.kinds import KINDS, find_model_class, imported_model_class, kind_of
 from pcfg_torch.storage.tensor_files import read_tensor_file, write_tensor_file
 
@@ -53,6 +54,7 @@ def load(
     if not file.exists():
         raise InputError("no such run folder, model or grammar file", file)
     if file.suffix != ".safetensors":
+        note_input(file, "grammar")
         grammar_model: Any = find_model_class("grammar")
         return grammar_model.from_file(file, encoding=encoding).to(target).eval()
     found = find_model_class(model_class) if isinstance(model_class, str) else model_class

@@ -2,9 +2,7 @@
 
 import hashlib
 import json
-import os
 from collections.abc import Mapping
-from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -14,24 +12,11 @@ import torch
 from torch import Tensor
 
 from pcfg_torch.errors import InputError
+from pcfg_torch.files import note_input, write_file
 
 FORMAT_VERSION = 1
 
-
-def write_atomically(path: Path, content: bytes | str) -> None:
-    """Replace a file in one step, so that a crash or a full disk leaves the old one whole."""
-    partial = path.with_name(f".{path.name}.partial")
-    try:
-        with open(partial, "wb") as file:
-            file.write(content.encode() if isinstance(content, str) else content)
-            file.flush()
-            os.fsync(file.fileno())
-        os.replace(partial, path)
-    except OSError as error:
-        raise InputError(f"cannot be written: {error.strerror}; any earlier file is intact", path) from None
-    finally:
-        with suppress(OSError):
-            partial.unlink()
+write_atomically = write_file
 
 
 def write_tensor_file(path: Path, what: str, content: Any) -> None:
@@ -44,11 +29,12 @@ def write_tensor_file(path: Path, what: str, content: Any) -> None:
         "content": text,
         "sha256": _checksum(text, tensors),
     }
-    write_atomically(path, safetensors.torch.save(tensors, metadata))
+    write_file(path, safetensors.torch.save(tensors, metadata), what)
 
 
 def read_tensor_file(path: Path, what: str) -> Any:
     """What `write_tensor_file` stored, with its tensors on the CPU."""
+    note_input(path, what)
     try:
         with safetensors.safe_open(path, "pt") as file:
             metadata = file.metadata() or {}
