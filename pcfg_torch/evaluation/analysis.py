@@ -164,7 +164,7 @@ def _shortened(words: Sequence[str]) -> str:
 def analyze(
     gold: Iterable[Sentence],
     predicted: Iterable[Sentence],
-    protocol: Protocol = "evalb",
+    protocol: Protocol = "labelled",
     *,
     punctuation_tags: Sequence[str] = PUNCTUATION_TAGS,
     gold_punctuation: bool = False,
@@ -172,6 +172,12 @@ def analyze(
     """Compare trees, or else heads, or else tags, exactly as `evaluate` does."""
     resolved, pairs = resolve_protocol(protocol), pair_up(list(gold), list(predicted))
     annotation = shared_annotations(pairs)[0]
+    if annotation == "tree" and isinstance(resolved, EvalbParameters):
+        marks = punctuation_tags if gold_punctuation else None
+        outcomes = match_brackets([as_predicted(*pair) for pair in pairs if pair[0].tree], resolved, marks)
+        return Analysis(
+            annotation, resolved, [next(outcomes).match if each.tree else None for each, _ in pairs]
+        )
 
     def match(pair: Pair) -> Match | None:
         if getattr(pair[0], annotation) is None:
@@ -180,13 +186,6 @@ def analyze(
             return match_tags(*align(*pair, punctuation_tags, keep_punctuation=True))
         if annotation == "heads":
             return match_arcs(*align(*pair, punctuation_tags))
-        if isinstance(resolved, str):
-            return UNLABELLED[resolved].match(*align(*pair, punctuation_tags))
-        try:
-            return match_brackets(
-                *as_predicted(*pair), resolved, punctuation_tags if gold_punctuation else None
-            )
-        except InputError:  # an error sentence, which `evaluate` counts
-            return None
+        return UNLABELLED[str(resolved)].match(*align(*pair, punctuation_tags))
 
     return Analysis(annotation, resolved, list(map(match, pairs)))

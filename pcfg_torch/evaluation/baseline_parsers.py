@@ -91,7 +91,7 @@ def baselines(
     unscored = punctuation_tags
     if isinstance(protocol, EvalbParameters):
         protocol = replace(protocol, labelled=False)
-        unscored = tuple(protocol.deleted_labels())
+        unscored = tuple(protocol.delete_labels)
     generator = random.Random(seed)
     parsers: dict[str, Callable[[Sentence], Tree]] = {
         "left_branching": left_branching,

@@ -10,7 +10,7 @@ from pcfg_torch.corpus.reading import read
 from pcfg_torch.corpus.sentence import Sentence
 from pcfg_torch.corpus.sources import Source, read_lines
 from pcfg_torch.corpus.tree import MAX_DEPTH, TOP, Tree
-from pcfg_torch.evaluation.evalb import COLLINS, EvalbParameters
+from pcfg_torch.evaluation.evalb import LABELLED, EvalbParameters
 from pcfg_torch.evaluation.protocols import Protocol, evaluate, resolve_protocol
 from pcfg_torch.evaluation.scores import Scores
 
@@ -18,7 +18,7 @@ from pcfg_torch.evaluation.scores import Scores
 def evaluate_files(
     gold: Source,
     predicted: Source,
-    protocol: Protocol = "evalb",
+    protocol: Protocol = "labelled",
     *,
     encoding: str = "utf-8",
     punctuation_tags: Sequence[str] = PUNCTUATION_TAGS,
@@ -39,7 +39,9 @@ def read_scored(
     source: Source, protocol: str | EvalbParameters, format: str | None, encoding: str, max_depth: int
 ) -> list[Sentence]:
     """Empty elements go first, unless a ``.prm`` file says what to remove."""
-    cleaning = None if isinstance(protocol, EvalbParameters) and protocol is not COLLINS else Cleaning()
+    cleaning = (
+        None if isinstance(protocol, EvalbParameters) and protocol not in LABELLED.values() else Cleaning()
+    )
     return list(
         read(source, cleaning, format=format, encoding=encoding, keep_empty=True, max_depth=max_depth)
     )

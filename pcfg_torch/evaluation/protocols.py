@@ -9,7 +9,7 @@ from pcfg_torch.corpus.punctuation import PUNCTUATION_TAGS, real_words
 from pcfg_torch.corpus.sentence import Sentence
 from pcfg_torch.corpus.vocabulary import UNKNOWN
 from pcfg_torch.errors import InputError
-from pcfg_torch.evaluation.evalb import COLLINS, EvalbParameters, score_evalb
+from pcfg_torch.evaluation.evalb import LABELLED, EvalbParameters, score_evalb
 from pcfg_torch.evaluation.scores import Pair, Scores
 from pcfg_torch.evaluation.unlabelled import UNLABELLED
 from pcfg_torch.evaluation.words import score_dependencies, score_tags
@@ -17,7 +17,7 @@ from pcfg_torch.spelling import suggestion
 
 Protocol = str | os.PathLike[str] | EvalbParameters
 
-PROTOCOLS = ("evalb", *UNLABELLED)
+PROTOCOLS = (*LABELLED, *UNLABELLED)
 
 
 def resolve_protocol(protocol: Protocol) -> str | EvalbParameters:
@@ -26,7 +26,7 @@ def resolve_protocol(protocol: Protocol) -> str | EvalbParameters:
         return protocol
     name = os.fspath(protocol)
     if name in PROTOCOLS:
-        return COLLINS if name == "evalb" else name
+        return LABELLED.get(name, name)
     if name.endswith(".prm") or os.path.isfile(name):
         return EvalbParameters.read(name)
     raise InputError(
@@ -38,7 +38,7 @@ def resolve_protocol(protocol: Protocol) -> str | EvalbParameters:
 def evaluate(
     gold: Iterable[Sentence],
     predicted: Iterable[Sentence],
-    protocol: Protocol = "evalb",
+    protocol: Protocol = "labelled",
     *,
     annotations: Collection[str] | None = None,
     punctuation_tags: Sequence[str] = PUNCTUATION_TAGS,
@@ -46,6 +46,7 @@ def evaluate(
 ) -> Scores:
     """Score predictions, from 0 to 100.
 
+    Under ``labelled`` a failed parse, or one of other words, counts against recall; ``evalb`` leaves it out.
     Trees give ``precision``, ``recall`` and ``f1`` under ``protocol``, and under an unlabelled one also
     ``corpus_f1`` and ``label_recall``, a mapping from gold labels. Heads give ``directed`` and ``undirected``;
     tags ``tag_accuracy``, ``many_to_one`` and ``v_measure``. ``annotations`` chooses among ``tree``,
@@ -66,7 +67,7 @@ def evaluate(
             part = score_tags(align(*pair, punctuation_tags, keep_punctuation=True) for pair in annotated)
         elif annotation == "tree" and isinstance(protocol, EvalbParameters):
             marks = punctuation_tags if gold_punctuation else None
-            part = score_evalb((as_predicted(*pair) for pair in annotated), protocol, marks)
+            part = score_evalb([as_predicted(*pair) for pair in annotated], protocol, marks)
         else:
             scorer = score_dependencies if annotation == "heads" else UNLABELLED[str(protocol)]
             part = scorer(align(*pair, punctuation_tags) for pair in annotated)

@@ -77,10 +77,9 @@ def format_scores(scores: Scores) -> str:
         figures = {key.replace("_", " "): value for key, value in scores.items() if key != "label_recall"}
         figures |= {f"recall of {printable(k)}": value for k, value in scores.get("label_recall", {}).items()}
         return "\n".join(_line(*figure) for figure in figures.items())
+    names = {key: name for key, name in _EVALB_NAMES.items() if key in scores}
     blocks = [
-        "\n".join(
-            [f"-- {title} --", *(_line(name, scores[key + suffix]) for key, name in _EVALB_NAMES.items())]
-        )
+        "\n".join([f"-- {title} --", *(_line(name, scores[key + suffix]) for key, name in names.items())])
         for title, suffix in (("All", ""), (f"len<={scores['cutoff_length']}", "_short"))
     ]
     shown = {"cutoff_length", *_EVALB_NAMES, *(key + "_short" for key in _EVALB_NAMES)}
