@@ -3,7 +3,7 @@
 import logging
 import os
 import sys
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Container, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import chain, zip_longest
 from pathlib import Path
@@ -61,6 +61,8 @@ def read(
     *,
     format: str | None = None,
     encoding: str = "utf-8",
+    column: str | None = None,
+    vocabulary: Container[str] | None = None,
     dependencies: Source | None = None,
     skip_bad: bool = False,
     keep_empty: bool = False,

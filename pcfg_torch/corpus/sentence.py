@@ -1,6 +1,6 @@
 """A sentence with whatever annotation its file had."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 from pcfg_torch.corpus.tree import Tree
@@ -30,6 +30,7 @@ class Sentence:
     original: "Sentence | None" = field(default=None, compare=False, repr=False)
     kept: Sequence[int] | None = field(default=None, compare=False, repr=False)
     conllu: Sequence[str] | None = field(default=None, compare=False, repr=False)
+    columns: Mapping[str, str] | None = field(default=None, compare=False, repr=False)
 
     def __post_init__(self) -> None:
         for name in _COLUMNS:

@@ -81,3 +81,29 @@ def find_format(name: str) -> Format:
         choices = ", ".join(sorted(FORMATS, key=lambda each: (each not in WRITTEN, each)))
         raise InputError(f"unknown format {name!r}; choose from {choices}.{suggestion(name, FORMATS)}")
     return FORMATS[name]
+
+
+def richest_format(sentence: Sentence) -> str:
+    if sentence.tree is not None:
+        return "brackets"
+    if sentence.heads is not None or (sentence.original or sentence).conllu:
+        return "conllu"
+    return "text" if sentence.tags is None else "tagged"
+
+
+class Formatter:
+    def __init__(self, format: str | None = None) -> None:
+        self.format = format
+
+    def __call__(self, sentence: Sentence, /, **figures: object) -> str:
+        self.format = self.format or richest_format(sentence)
+        if (spell := find_format(self.format).write) is None:
+            raise InputError(f"the format {self.format} is only read; write {', '.join(sorted(WRITTEN))}")
+        if self.format == "json":
+            return json_trees.format_json(sentence, **figures)
+        return "".join(f"# {name} = {value}\n" for name, value in figures.items()) + spell(sentence)
+
+
+def format_sentence(sentence: Sentence, format: str | None = None) -> str:
+    """A sentence as it stands in a file, with its final newline."""
+    return Formatter(format)(sentence)
