@@ -2,6 +2,7 @@
 
 import bz2
 import errno
+import glob
 import gzip
 import io
 import lzma
@@ -21,7 +22,6 @@ from pcfg_torch.errors import InputError
 PathLike = str | os.PathLike[str]
 
 COMPRESSIONS: dict[str, Callable[..., Any]] = {".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open}
-PARTIAL_FILES = ".*.partial"  # What a kill may leave beside a file that was being written.
 
 _STANDARD = "-"
 _inputs: ContextVar[dict[str, str | None] | None] = ContextVar("inputs", default=None)
@@ -51,8 +51,8 @@ def check_replaceable(path: PathLike, kind: str | None = None) -> None:
     """Refuse if `path` is an input, under any name, that is not of this kind."""
     for name, held in (_inputs.get() or {}).items():
         if (kind is None or held != kind) and _same_file(_as_input(name), path):
-            change = f" ({held}, which would become {kind})" if held and kind else ""
-            raise InputError(f"this file is an input{change}, and is left as it is; write another", path)
+            change = f"turn it from {held} into {kind}" if held and kind else "destroy it"
+            raise InputError(f"this file is an input, and writing would {change}; name another output", path)
 
 
 def write_file(path: PathLike, content: bytes | str, kind: str | None = None) -> None:
@@ -102,7 +102,7 @@ def replacing(path: PathLike, kind: str | None = None) -> Iterator[IO[bytes]]:
             with open(path if descriptor is None else os.dup(descriptor), "wb") as file:
                 yield file
         else:
-            with _beside(os.path.realpath(os.path.expanduser(path))) as file:
+            with _beside(os.path.expanduser(path)) as file:
                 yield file
                 check_replaceable(os.path.expanduser(path), kind)  # Only now are all inputs known.
     except BrokenPipeError:
@@ -129,16 +129,27 @@ def copy_permissions(old: PathLike, new: PathLike) -> None:
         os.utime(new, ns=(own.st_atime_ns, own.st_mtime_ns))
 
 
+def remove_partial(path: Path) -> None:
+    """Remove what processes that were killed while writing `path` left beside it."""
+    with suppress(OSError):
+        for partial in path.parent.glob(_partial_name(glob.escape(path.name), "*")):
+            partial.unlink()
+
+
+def _partial_name(name: str, mark: str) -> str:
+    return f".{name[:40]}.{mark}.partial"  # The whole name may be as long as a name can be.
+
+
 @contextmanager
-def _beside(target: str) -> Iterator[IO[bytes]]:
-    folder, name = os.path.split(target)
+def _beside(path: str) -> Iterator[IO[bytes]]:
+    folder, name = os.path.split(target := os.path.realpath(path))
     mode = 0o666
     with suppress(FileNotFoundError):
-        mode = os.stat(target).st_mode
+        mode = os.stat(path).st_mode
         if stat.S_ISDIR(mode) or not os.access(target, os.W_OK):
             code = errno.EISDIR if stat.S_ISDIR(mode) else errno.EACCES
             raise OSError(code, os.strerror(code))
-    partial = os.path.join(folder, f".{name[:40]}.{secrets.token_hex(4)}.partial")
+    partial = os.path.join(folder, _partial_name(name, secrets.token_hex(4)))
     flags = os.O_WRONLY | os.O_CREAT | os.O_EXCL | getattr(os, "O_BINARY", 0)
     try:
         with open(os.open(partial, flags, mode & 0o777), "wb") as file:

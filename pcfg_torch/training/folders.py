@@ -1,9 +1,12 @@
 """A run's folder: what it holds, and when it may be written."""
 
 import json
+import logging
+import os
 import shutil
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
+from itertools import product
 from pathlib import Path
 from typing import Any
 
@@ -11,16 +14,22 @@ import filelock
 import yaml
 
 from pcfg_torch.errors import InputError
+from pcfg_torch.files import check_replaceable, copy_permissions, remove_partial, write_file
 from pcfg_torch.models import Model
 from pcfg_torch.storage.models import CHECKPOINT_FILE, MODEL_FILE, REPLACEMENT_FOLDER, make_folder, save
-from pcfg_torch.storage.tensor_files import read_tensor_file, write_atomically, write_tensor_file
+from pcfg_torch.storage.tensor_files import read_tensor_file, write_tensor_file
 from pcfg_torch.training.config import Config, load_config
 from pcfg_torch.training.config.schema import TrainingConfig
 from pcfg_torch.training.optimizers import GROUPS
 from pcfg_torch.training.reporting import CURVES_FILE, HISTORY_FILE, TENSORBOARD_FOLDER, to_json
 
 CONFIG_FILE, METRICS_FILE = "config.yaml", "metrics.json"
-_LOCK_FILE = ".lock"
+_LOCK_FILE, _LEASE_FILE, _LEASE_SECONDS = ".lock", ".lease", 60.0
+# A run's files, each with the kind of input that it may replace.
+_KINDS = dict.fromkeys([HISTORY_FILE, CURVES_FILE, METRICS_FILE])
+_KINDS |= {CONFIG_FILE: "config", MODEL_FILE: "model", CHECKPOINT_FILE: "checkpoint"}
+
+_log = logging.getLogger(__name__)
 
 # These say where and how visibly a run goes on, not what it learns, so a resumed run may change them.
 _FREE_KEYS = {"output", "device", "backend", "training.checkpoint_seconds", "training.tensorboard"}
@@ -31,30 +40,58 @@ _FIRST_BIASES = {"model.ending_bias": 0.3, "model.right_bias": 0.1}  # Of the fi
 
 @contextmanager
 def claim(path: Path) -> Iterator[None]:
-    """Keep other runs out of a folder. The system drops the lock with its process, however that ends."""
+    """Keep other runs out of a folder, for as long as this process lives."""
     new_folders = [folder for folder in (path, *path.parents) if not folder.exists()]
     make_folder(path)
-    lock = filelock.FileLock(path / _LOCK_FILE, timeout=0)
     try:
-        lock.acquire()
+        lock = _lock(path)
     except filelock.Timeout:
         raise InputError(
             "another run is using this folder; wait for it, or choose another output", path
         ) from None
-    except (OSError, NotImplementedError):  # The folder is read-only, or its file system has no locks.
-        pass
     try:
         _promote_replacement(path)  # In case a kill cut that short.
+        for folder, name in product((path, path / REPLACEMENT_FOLDER), _KINDS):
+            remove_partial(folder / name)
         yield
     finally:
         if not any((path / REPLACEMENT_FOLDER / name).exists() for name in (CHECKPOINT_FILE, METRICS_FILE)):
             _discard_replacement(path)
         with suppress(OSError):
             (path / _LOCK_FILE).unlink()
-        lock.release()
+        if lock:
+            lock.release()
         with suppress(OSError):
             for folder in new_folders:
                 folder.rmdir()
+
+
+def _lock(folder: Path) -> filelock.BaseFileLock | None:
+    """The system's lock, which goes with its process; or else a lease, which runs out unless it is renewed.
+
+    filelock's own fallback would never let go of a job that was killed on another host.
+    """
+    lock = filelock.FileLock(folder / _LOCK_FILE, fallback_to_soft=False)
+    renewal = _LEASE_SECONDS / 10
+    lease = filelock.SoftFileLease(
+        folder / _LEASE_FILE, lease_duration=_LEASE_SECONDS, heartbeat_interval=renewal
+    )
+    for each, seconds in ((lock, 0.0), (lease, _LEASE_SECONDS + 2 * renewal)):
+        if seconds and os.path.exists(each.lock_file):
+            _log.info(
+                "%s", f"{folder}: waiting up to {seconds:.0f} s to see whether the run that holds it is alive"
+            )
+        try:
+            each.acquire(timeout=seconds)
+            return each
+        except filelock.Timeout:  # which is an OSError too
+            raise
+        except (
+            OSError,
+            NotImplementedError,
+        ):  # The file system has no such lock, or the folder is read-only.
+            continue
+    return None
 
 
 def as_begun(config: Config, path: Path) -> Config:
@@ -108,6 +145,8 @@ class RunFolder:
 
     def read_checkpoint(self, corpus: str) -> Any:
         """The state to resume from, if any. `corpus` is a digest of the sentences."""
+        for name, kind in _KINDS.items():  # The corpus has been read, and nothing is written yet.
+            check_replaceable(self.output / name, kind)
         if not self._begun:
             return None
         checkpoint = read_tensor_file(self.path / CHECKPOINT_FILE, "checkpoint")
@@ -130,7 +169,7 @@ class RunFolder:
         save(model, self.path / MODEL_FILE)
 
     def finish(self, metrics: Mapping[str, Any]) -> None:
-        write_atomically(self.path / METRICS_FILE, to_json(metrics, indent=2) + "\n")
+        write_file(self.path / METRICS_FILE, to_json(metrics, indent=2) + "\n")
         (self.path / CHECKPOINT_FILE).unlink(missing_ok=True)
         _promote_replacement(self.output)
 
@@ -140,7 +179,7 @@ class RunFolder:
             make_folder(self.path)
             _clear(self.path)
             text = yaml.safe_dump(dict(self.config), sort_keys=False, allow_unicode=True)
-            write_atomically(self.path / CONFIG_FILE, text)
+            write_file(self.path / CONFIG_FILE, text, "config")
             self._begun = True
 
     def _check_same_config(self) -> None:
@@ -180,6 +219,8 @@ def _promote_replacement(folder: Path) -> None:
     if not (replacement / METRICS_FILE).exists():
         return
     if (replacement / CONFIG_FILE).exists():
+        for name in _KINDS:
+            copy_permissions(folder / name, replacement / name)
         _clear(folder)
     for name in (CONFIG_FILE, MODEL_FILE, HISTORY_FILE, CURVES_FILE, TENSORBOARD_FOLDER, METRICS_FILE):
         with suppress(FileNotFoundError):
