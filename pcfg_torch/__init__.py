@@ -37,7 +37,7 @@ if TYPE_CHECKING:
     from pcfg_torch.rules import DenseRules, LowRankRules, SimpleRules, SparseRules
     from pcfg_torch.training import load, parse, save, score, train
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 sys.meta_path.append(MovedModules())
 
