@@ -7,7 +7,7 @@ import typer
 
 from pcfg_torch import __version__
 from pcfg_torch.cli import check, corpora, data, drawing, language, learning, using
-from pcfg_torch.cli.console import reporting, with_backend
+from pcfg_torch.cli.console import reporting, with_backend, with_groups
 
 __all__ = ["main"]
 
@@ -51,7 +51,7 @@ def _build() -> typer.Typer:
         "check": check.check,
     }
     for name, command in commands.items():
-        app.command(name)(reporting(with_backend(command)))
+        app.command(name)(reporting(with_backend(with_groups(command))))
     data_app = typer.Typer(help="Download public corpora.", no_args_is_help=True, rich_markup_mode=None)
     data_app.command("get")(reporting(data.get))
     data_app.command("list")(reporting(data.list_corpora))

@@ -1,5 +1,6 @@
 """How every command talks: results on standard output, all else on standard error, and never as markup."""
 
+import dataclasses
 import functools
 import inspect
 import io
@@ -91,6 +92,27 @@ def checked_backend(name: str) -> str:
     except ValueError as error:
         raise InputError(str(error)) from None
     return name
+
+
+def with_groups(command: Callable[..., None]) -> Callable[..., None]:
+    """Let a parameter that is a dataclass stand for the options that are its fields. Groups may share one."""
+    parameters = inspect.signature(command, eval_str=True).parameters
+    groups = {
+        name: (each.annotation, inspect.signature(each.annotation, eval_str=True).parameters)
+        for name, each in parameters.items()
+        if isinstance(each.annotation, type) and dataclasses.is_dataclass(each.annotation)
+    }
+    own = {name: each for name, each in parameters.items() if name not in groups}
+    flat = own | {name: each for _, fields in groups.values() for name, each in fields.items()}
+
+    @functools.wraps(command)
+    def run(**given: Any) -> None:
+        built = {name: kind(**{key: given[key] for key in fields}) for name, (kind, fields) in groups.items()}
+        command(**built, **{name: given[name] for name in own})
+
+    vars(run)["__signature__"] = inspect.Signature([p.replace(kind=p.KEYWORD_ONLY) for p in flat.values()])
+    run.__annotations__ = {name: each.annotation for name, each in flat.items()}
+    return run
 
 
 def with_backend(command: Callable[..., None]) -> Callable[..., None]:

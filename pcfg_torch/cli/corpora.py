@@ -20,13 +20,15 @@ _COMMONEST = 12
 
 
 def treebank(
-    files: options.Files = None,
+    reading: options.Reading,
     as_json: options.Json = False,
     to: options.OutputFormat = None,
     output: Annotated[
         str | None, Option("--output", "-o", metavar="FILE", help="Write the sentences to this file.")
     ] = None,
-    raw: Annotated[bool, Option("--raw", help="Keep empty elements and function tags.")] = False,
+    raw: Annotated[
+        bool, Option("--raw", help="Keep empty elements, function tags, and CoNLL-U as it is.")
+    ] = False,
     keep_function_tags: Annotated[bool, Option("--keep-function-tags", help="Keep NP-SBJ as it is.")] = False,
     remove_punctuation: Annotated[bool, Option("--remove-punctuation", help="Drop punctuation.")] = False,
     punctuation_tags: options.PunctuationTags = None,
@@ -52,12 +54,6 @@ def treebank(
     unbinarize: Annotated[
         bool, Option("--unbinarize", help="Undo --binarize, or NLTK's binarization.")
     ] = False,
-    tokenize: options.Tokenize = False,
-    characters: options.Characters = False,
-    format: options.InputFormat = None,
-    encoding: options.Encoding = "utf-8",
-    skip_bad: options.SkipBad = False,
-    max_depth: options.MaxDepth = MAX_DEPTH,
 ) -> None:
     """Describe a corpus, or write it cleaned, filtered or converted.
 
@@ -86,19 +82,11 @@ def treebank(
         tag_column=tag_column,
         min_length=min_length,
         max_length=max_length,
-        tokenize=options.tokenizer(tokenize, characters),
+        tokenize=reading.tokenizer,
         **settings,
     )
     counts, statistics = corpus.ReadCounts(), corpus.Statistics()
-    sentences = corpus.read(
-        options.source(files),
-        cleaning,
-        format=format,
-        encoding=encoding,
-        skip_bad=skip_bad,
-        max_depth=max_depth,
-        counts=counts,
-    )
+    sentences = reading.read(cleaning, counts=counts)
     if unbinarize:
         sentences = _changed(sentences, untransform, "--unbinarize")
     sentences = options.with_heads(sentences, head_rules)
@@ -157,8 +145,11 @@ def evaluate(
     predicted: Annotated[str, Argument(metavar="PREDICTED", help="A parser's output; - is standard input.")],
     protocol: Annotated[
         str,
-        Option(metavar="NAME", help="evalb, klein2002, klein2004, kim2019, yang2021, or an EVALB .prm file."),
-    ] = "evalb",
+        Option(
+            metavar="NAME",
+            help="labelled, evalb, klein2002, klein2004, kim2019, yang2021, or an EVALB .prm file.",
+        ),
+    ] = "labelled",
     as_json: options.Json = False,
     by_label: Annotated[
         bool, Option("--by-label", help="Add precision, recall and F1 of each label.")
@@ -175,7 +166,7 @@ def evaluate(
     ] = 10_000,
     seed: Annotated[int, Option(min=0, max=options.MAX_SEED, metavar="N", help="The bootstrap's seed.")] = 0,
     gold_punctuation: Annotated[
-        bool, Option("--gold-punctuation", help="Under evalb, remove punctuation by gold's tags from both.")
+        bool, Option("--gold-punctuation", help="With labels, remove punctuation by gold's tags from both.")
     ] = False,
     punctuation_tags: options.PunctuationTags = None,
     format: options.InputFormat = None,

@@ -10,8 +10,9 @@ from typing import TYPE_CHECKING, Annotated, Literal
 from typer import Option
 
 from pcfg_torch.cli import options
-from pcfg_torch.corpus.tree import MAX_DEPTH
+from pcfg_torch.cli.tables import Table
 from pcfg_torch.errors import InputError
+from pcfg_torch.files import is_stream, write_file
 
 if TYPE_CHECKING:
     from pcfg_torch.base_model import Model
@@ -30,7 +31,8 @@ Output = Annotated[
 
 
 def draw(
-    files: options.Files = None,
+    loading: options.Loading,
+    reading: options.Reading,
     model_path: Annotated[
         str | None, Option("--model", metavar="MODEL", help="Draw this model's analyses of the sentences.")
     ] = None,
@@ -43,14 +45,6 @@ def draw(
     latex: Latex = False,
     output: Output = None,
     decoder: options.Decoder = None,
-    format: options.InputFormat = None,
-    tokenize: options.Tokenize = False,
-    characters: options.Characters = False,
-    encoding: options.Encoding = "utf-8",
-    skip_bad: options.SkipBad = False,
-    max_depth: options.MaxDepth = MAX_DEPTH,
-    device: options.Device = "cpu",
-    model_class: options.ModelClass = None,
 ) -> None:
     """Draw trees, dependency arcs, a heat map of span marginals, or surprisal."""
     from pcfg_torch import drawing
@@ -58,9 +52,8 @@ def draw(
     if kind in ("marginals", "surprisal") and model_path is None:
         raise InputError(f"--kind {kind} draws what a model makes of a sentence; give --model MODEL")
     _check_form(svg, latex, output)
-    model = None if model_path is None else options.load_model(model_path, device, encoding, model_class)
-    tokenizer = options.tokenizer(tokenize, characters, model)
-    chosen = _choose(options.read_input(files, format, encoding, skip_bad, max_depth, tokenizer), numbers)
+    model = None if model_path is None else loading.model(model_path)
+    chosen = _choose(reading.sentences(model), numbers)
     if model is None:
         pictures = (_picture(sentence, kind) for sentence in chosen)
     else:
@@ -78,21 +71,14 @@ def draw(
 
 def chart(
     model_path: options.ModelPath,
-    files: options.Files = None,
+    loading: options.Loading,
+    reading: options.Reading,
     top: Annotated[int, Option(min=1, metavar="N", help="The most symbols to show in a cell.")] = 5,
     tsv: Annotated[bool, Option("--tsv", help="Print every span and symbol as a row, in full.")] = False,
     numbers: Numbers = None,
     svg: Svg = False,
     latex: Latex = False,
     output: Output = None,
-    format: options.InputFormat = None,
-    tokenize: options.Tokenize = False,
-    characters: options.Characters = False,
-    encoding: options.Encoding = "utf-8",
-    skip_bad: options.SkipBad = False,
-    max_depth: options.MaxDepth = MAX_DEPTH,
-    device: options.Device = "cpu",
-    model_class: options.ModelClass = None,
 ) -> None:
     """Show a sentence's inside and outside probabilities, span by span."""
     from pcfg_torch.drawing import draw_tables
@@ -101,9 +87,8 @@ def chart(
     _check_form(svg, latex, output)
     if tsv and (svg or latex or output):
         raise InputError("--tsv prints rows and draws nothing; to keep them, end the command with > FILE")
-    model = options.load_model(model_path, device, encoding, model_class)
-    tokenizer = options.tokenizer(tokenize, characters, model)
-    chosen = _choose(options.read_input(files, format, encoding, skip_bad, max_depth, tokenizer), numbers)
+    model = loading.model(model_path)
+    chosen = _choose(reading.sentences(model), numbers)
     found = (inside_outside(model, sentence) for sentence in chosen)
     if tsv:
         places = sorted(set(numbers)) if numbers else count(1)
@@ -113,17 +98,16 @@ def chart(
 
 
 def _print_rows(found: Iterable[tuple[Tables, int]]) -> None:
-    from pcfg_torch.drawing.canvas import printable
     from pcfg_torch.drawing.tables import format_probability
 
-    print("sentence", "first", "last", "symbol", "inside", "outside", "posterior", sep="\t")
+    table = Table(["first", "last", "symbol", "inside", "outside", "posterior"])
     for (_, symbols, inside, outside, total), number in found:
         known = inside.isfinite() | outside.isfinite()
         for (start, end, symbol), *logs in zip(
             known.nonzero().tolist(), inside[known].tolist(), outside[known].tolist(), strict=True
         ):
             figures = (format_probability(log, 12) for log in (*logs, sum(logs) - total))
-            print(number, start + 1, end, printable(symbols[symbol]), *figures, sep="\t")
+            table.row(number, start + 1, end, symbols[symbol], *figures)
 
 
 def _check_form(svg: bool, latex: bool, output: Path | None) -> None:
@@ -132,15 +116,19 @@ def _check_form(svg: bool, latex: bool, output: Path | None) -> None:
     if svg and latex:
         raise InputError("give --svg or --latex, not both")
     suffixes = [".svg"] if svg else [".tex"] if latex else SUFFIXES
-    if output and output.suffix.lower() not in suffixes:
+    if output and output.suffix.lower() not in suffixes and not is_stream(output):
         raise InputError(f"the name must end in {' or '.join(suffixes)}", output)
 
 
 def _show(pictures: Iterable[Picture], svg: bool, latex: bool, output: Path | None) -> None:
     from pcfg_torch.drawing import stack
+    from pcfg_torch.drawing.picture import SUFFIXES
 
-    if output:
+    if output and output.suffix.lower() in SUFFIXES:
         stack(pictures).save(output)
+    elif output:  # a pipe or a device, whose name gives no form
+        whole = stack(pictures)
+        write_file(output, f"{whole.svg() if svg else whole.latex() if latex else whole}\n")
     elif svg:
         print(stack(pictures).svg())
     else:

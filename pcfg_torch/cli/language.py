@@ -5,8 +5,6 @@ from __future__ import annotations
 import itertools
 import json
 import math
-import re
-import sys
 from dataclasses import asdict
 from typing import TYPE_CHECKING, Annotated
 
@@ -14,64 +12,55 @@ from typer import Option
 
 from pcfg_torch.cli import options
 from pcfg_torch.cli.console import counted
-from pcfg_torch.corpus.tree import MAX_DEPTH
+from pcfg_torch.cli.tables import Table
 
 if TYPE_CHECKING:
     from pcfg_torch.grammars.analysis import Inspection
 
-_NEEDS_QUOTES = re.compile(r"""["'#\s]""")  # R also takes ' for a quote, and # for a comment
+_FIGURES = ("position", "word", "read_as", "unknown", "log_prefix", "surprisal", "entropy", "end")
 _MOST_NAMES = 20
 
 
 def surprisal(
     model_path: options.ModelPath,
-    files: options.Files = None,
+    loading: options.Loading,
+    reading: options.Reading,
     top: Annotated[int, Option(min=0, metavar="K", help="Add the K likeliest words at each position.")] = 0,
     max_length: Annotated[int | None, Option(min=1, metavar="N", help="Skip longer sentences.")] = None,
-    tokenize: options.Tokenize = False,
-    characters: options.Characters = False,
-    format: options.InputFormat = None,
-    encoding: options.Encoding = "utf-8",
-    skip_bad: options.SkipBad = False,
-    max_depth: options.MaxDepth = MAX_DEPTH,
-    device: options.Device = "cpu",
-    model_class: options.ModelClass = None,
 ) -> None:
     """Print a tab-separated table of surprisal and entropy, one row a word and one for each sentence's end.
 
     Both are in bits. The entropy and the likeliest words are those given the words before the row's own.
+    The end is an empty word.
     """
     from pcfg_torch.inference import language
 
-    model = options.load_model(model_path, device, encoding, model_class)
-    tokenizer = options.tokenizer(tokenize, characters, model)
-    sentences = options.read_input(files, format, encoding, skip_bad, max_depth, tokenizer)
-    ahead = {"window": 1} if not files and sys.stdin.isatty() else {}
-    rows = language.surprisal(model, sentences, top=top, max_length=max_length, **ahead)
+    model = loading.model(model_path)
+    sentences, carried = reading.with_columns(model)
+    rows = language.surprisal(model, sentences, top=top, max_length=max_length, **reading.ahead)
     extra = [name for rank in range(1, top + 1) for name in (f"top{rank}", f"top{rank}_probability")]
-    print(*language.Prediction._fields[:-1], *extra, sep="\t")
+    table = Table([*_FIGURES, *extra], carried)
     by_sentence = (list(group) for _, group in itertools.groupby(rows, lambda row: row.sentence))
     for group in counted(by_sentence, "read", beside_output=True):
-        for *cells, best in group:
-            cells += [*itertools.chain(*best), *["", 0.0] * (top - len(best))]
-            print("\t".join(map(_cell, cells)))
+        for row in group:
+            cells = [getattr(row, name) for name in _FIGURES]
+            cells += [*itertools.chain(*row.top), *["", 0.0] * (top - len(row.top))]
+            table.row(row.sentence, *("" if cell is language.END else cell for cell in cells))
 
 
 def inspect(
     model_path: options.ModelPath,
+    loading: options.Loading,
     top: Annotated[
         int, Option(min=0, metavar="K", help="How many of each symbol's likeliest rules or words to show.")
     ] = 5,
     as_json: options.Json = False,
-    encoding: options.Encoding = "utf-8",
-    device: options.Device = "cpu",
-    model_class: options.ModelClass = None,
 ) -> None:
     """Describe a grammar: its size, whether it is tight, what to expect of its sentences, and its likeliest rules."""
     from pcfg_torch.grammars.formats.items import format_item
     from pcfg_torch.inference import language
 
-    model = options.load_model(model_path, device, encoding, model_class)
+    model = loading.model(model_path)
     found = language.inspect(model)
     likeliest = {
         parent: [(" ".join(map(format_item, rule.children)) or "ε", rule.weight) for rule in rules]
@@ -108,10 +97,3 @@ def _summary(found: Inspection) -> dict[str, str]:
         more = f" and {len(symbols) - _MOST_NAMES:,} more" * (len(symbols) > _MOST_NAMES)
         lines[f"{name} symbols"] = " ".join(symbols[:_MOST_NAMES]) + more or "none"
     return lines
-
-
-def _cell(value: object) -> str:
-    """As both pandas and R read it."""
-    if isinstance(value, str):
-        return '"' + value.replace('"', '""') + '"' if _NEEDS_QUOTES.search(value) else value
-    return str(value).upper() if isinstance(value, bool) else str(value).replace("inf", "Inf")

@@ -4,17 +4,18 @@ from __future__ import annotations
 
 import os
 import sys
-from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import replace
-from typing import TYPE_CHECKING, Annotated
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Option
 
 from pcfg_torch.cli.console import tell
+from pcfg_torch.corpus.tree import MAX_DEPTH
 from pcfg_torch.errors import InputError
 
 if TYPE_CHECKING:
-    from pcfg_torch.corpus import Sentence
+    from pcfg_torch.corpus import Cleaning, Sentence
     from pcfg_torch.corpus.tokenizing import Tokenizer
     from pcfg_torch.models import Model
 
@@ -39,7 +40,11 @@ HeadRules = Annotated[
 ]
 InputFormat = Annotated[
     str | None,
-    Option("--format", metavar="NAME", help="Of the input, if it is misjudged: text, brackets, columns, ..."),
+    Option("--format", metavar="NAME", help="Of the input, if its content leaves doubt: text, tagged, ..."),
+]
+Column = Annotated[
+    str | None,
+    Option(metavar="NAME", help="The column of a CSV, TSV or JSON table that holds the sentences."),
 ]
 OutputFormat = Annotated[str | None, Option(metavar="FORMAT", help=f"Write {_FORMATS}.")]
 SkipBad = Annotated[bool, Option("--skip-bad", help="Skip malformed sentences, and say how many.")]
@@ -52,41 +57,80 @@ Characters = Annotated[bool, Option("--characters", help="Take each character of
 Json = Annotated[bool, Option("--json", help="Print JSON.")]
 
 
-def source(files: Sequence[str] | None) -> list[str]:
-    if not files and sys.stdin.isatty():
-        tell("Reading standard input; end it with Ctrl-D.")
-    return list(files or ["-"])
+@dataclass(frozen=True)
+class Reading:
+    """The options of a command that reads sentences."""
+
+    files: Files = None
+    column: Column = None
+    format: InputFormat = None
+    tokenize: Tokenize = False
+    characters: Characters = False
+    encoding: Encoding = "utf-8"
+    skip_bad: SkipBad = False
+    max_depth: MaxDepth = MAX_DEPTH
+
+    @property
+    def is_typed(self) -> bool:
+        return not self.files and sys.stdin.isatty()
+
+    @property
+    def ahead(self) -> dict[str, Any]:
+        """Someone who types at a terminal wants each answer at once."""
+        return {"window": 1} if self.is_typed else {}
+
+    @property
+    def tokenizer(self) -> Tokenizer | None:
+        if self.tokenize and self.characters:
+            raise InputError("give --tokenize or --characters, not both")
+        return "words" if self.tokenize else "characters" if self.characters else None
+
+    def read(self, cleaning: Cleaning, **settings: Any) -> Iterator[Sentence]:
+        from pcfg_torch.corpus import read
+
+        if self.is_typed:
+            tell("Reading standard input; end it with Ctrl-D.")
+        return read(
+            self.files or ["-"],
+            cleaning,
+            column=self.column,
+            format=self.format,
+            encoding=self.encoding,
+            skip_bad=self.skip_bad,
+            max_depth=self.max_depth,
+            **settings,
+        )
+
+    def sentences(self, model: Model | None) -> Iterator[Sentence]:
+        """Divided as the model's training text was, with blank lines, so that output lines up with input."""
+        from pcfg_torch.corpus import Cleaning
+
+        tokenize = self.tokenizer or (None if model is None else model.cleaning.tokenize)
+        vocabulary = getattr(model, "vocabulary", None)
+        return self.read(Cleaning(tokenize=tokenize), keep_empty=True, vocabulary=vocabulary)
+
+    def with_columns(self, model: Model) -> tuple[Iterable[Sentence], list[Mapping[str, str]]]:
+        """`sentences`, and each one's other columns. A table is read whole, as any row may bring a new name."""
+        if self.column is None:
+            return self.sentences(model), []
+        sentences = list(self.sentences(model))
+        return sentences, [sentence.columns or {} for sentence in sentences]
 
 
-def tokenizer(tokenize: bool, characters: bool, model: Model | None = None) -> Tokenizer | None:
-    """What the two flags ask for, or else what the model was trained with."""
-    if tokenize and characters:
-        raise InputError("give --tokenize or --characters, not both")
-    if tokenize or characters:
-        return "words" if tokenize else "characters"
-    return None if model is None else model.cleaning.tokenize
+@dataclass(frozen=True)
+class Loading:
+    """The options of a command that loads a model."""
 
+    encoding: Encoding = "utf-8"
+    device: Device = "cpu"
+    model_class: ModelClass = None
 
-def read_input(
-    files: Sequence[str] | None,
-    format: str | None,
-    encoding: str,
-    skip_bad: bool,
-    max_depth: int,
-    tokenize: Tokenizer | None = None,
-) -> Iterator[Sentence]:
-    """The input's sentences, blank lines included so that output lines up with it."""
-    from pcfg_torch.corpus import Cleaning, read
+    def model(self, path: str) -> Model:
+        from pcfg_torch.training import load
 
-    return read(
-        source(files),
-        Cleaning(tokenize=tokenize),
-        format=format,
-        encoding=encoding,
-        skip_bad=skip_bad,
-        max_depth=max_depth,
-        keep_empty=True,
-    )
+        if self.model_class is not None:
+            find_classes_here()
+        return load(path, self.device, encoding=self.encoding, model_class=self.model_class)
 
 
 def with_heads(sentences: Iterable[Sentence], head_rules: str | None) -> Iterator[Sentence]:
@@ -106,11 +150,3 @@ def find_classes_here() -> None:
     """Let an import path name a module in the working folder. It comes last, so it shadows no library."""
     if os.getcwd() not in sys.path:
         sys.path.append(os.getcwd())
-
-
-def load_model(path: str, device: str, encoding: str, model_class: str | None) -> Model:
-    from pcfg_torch.training import load
-
-    if model_class is not None:
-        find_classes_here()
-    return load(path, device, encoding=encoding, model_class=model_class)
