@@ -81,10 +81,18 @@ def test_surprisal_streams():
 def test_the_table_reads_back_with_quotes_for_words(pcfg):
     Path("g.pcfg").write_text("""S -> Q Q Q [1]\nQ -> '"' [0.5] | "'" [0.25] | '#' [0.25]""")
     found = table(pcfg("surprisal", "g.pcfg", "--top", 2, "--format", "text", stdin="\" ' #").out)
-    assert [row["word"] for row in found] == ['"', "'", "#", "</s>"]
+    assert [row["word"] for row in found] == ['"', "'", "#", ""]
+    assert [row["end"] for row in found] == ["FALSE"] * 3 + ["TRUE"]
     assert [float(row["surprisal"]) for row in found] == pytest.approx([1, 2, 2, 0])
     assert [float(row["entropy"]) for row in found] == pytest.approx([1.5, 1.5, 1.5, 0])
-    assert [row["top1"] for row in found] == ['"', '"', '"', "</s>"]
+    assert [row["top1"] for row in found] == ['"', '"', '"', ""]
+
+
+def test_the_end_is_not_the_word_that_is_spelt_like_it():
+    model = GrammarModel.from_grammar(parse_grammar("S -> '</s>' S [0.25] | '</s>' [0.75]"))
+    rows = list(pt.surprisal(model, [["</s>", "</s>"]]))
+    assert [row.end for row in rows] == [False, False, True]
+    assert [2**-row.surprisal for row in rows] == pytest.approx([1, 0.25, 0.75])
 
 
 def test_inspect_reports_what_to_expect_and_what_is_useless(pcfg):
@@ -98,4 +106,7 @@ def test_inspect_reports_what_to_expect_and_what_is_useless(pcfg):
 def test_a_diverging_grammar_is_inspected_and_has_no_surprisal(pcfg):
     Path("g.cfg").write_text("S -> S S | 'a'")
     assert "the total weight diverges" in pcfg("inspect", "g.cfg").out
-    assert "diverges" in pcfg("surprisal", "g.cfg", stdin="a a", status=1).err
+    for command in "surprisal", "sample":
+        assert "export --normalize" in pcfg(command, "g.cfg", stdin="a a", status=1).err
+    Path("g.pcfg").write_text(pcfg("export", "g.cfg", "--normalize").out)
+    assert len(pcfg("sample", "g.pcfg", "-n", 3).lines) == 3

@@ -9,13 +9,12 @@ from torch import Tensor
 
 from pcfg_torch.errors import InputError
 from pcfg_torch.grammars.compiled import CompiledGrammar, by_source
-from pcfg_torch.grammars.grammar import Grammar, Rule
+from pcfg_torch.grammars.grammar import TOLERANCE, Grammar, Rule
 from pcfg_torch.grammars.language_model import LanguageModel
 from pcfg_torch.rules import LowRankRules, Rules, SimpleRules, totals
 from pcfg_torch.rules.contraction import contraction_of
 from pcfg_torch.semirings import LOG
 
-_TOLERANCE = 1e-4  # Leaves room for weights that were float32, or printed with six digits.
 _ENDLESS = 1e6  # words; rounding keeps a critical grammar's expected length from reaching infinity
 
 
@@ -110,7 +109,7 @@ def _inspect(
     roots, ones = contraction.root > -math.inf, torch.zeros_like(leaves)
     with torch.no_grad():
         sums = torch.cat([totals.one_level(contraction, leaves, ones), contraction.root.logsumexp(0)[None]])
-        normalized = bool(((sums.abs() < _TOLERANCE) | (sums == -math.inf)).all())
+        normalized = bool(((sums.abs() < TOLERANCE) | (sums == -math.inf)).all())
         useless = (
             ~totals.reached(contraction, ones, roots),
             totals.shallow_totals(contraction, leaves).isinf(),
@@ -128,7 +127,7 @@ def _inspect(
     count = sum(int((each > -math.inf).sum()) for each in listed)
     count += isinstance(rules, LowRankRules | SimpleRules) * rules.num_nonterminals * len(names) ** 2
     total, symbols = log_total.exp().item(), sum(name is not None for name in names)
-    tight = normalized and abs(total - 1) < _TOLERANCE
+    tight = normalized and abs(total - 1) < TOLERANCE
     return Inspection(symbols, count, 0, normalized, total, tight, length, entropy, unreachable, unproductive)
 
 
@@ -136,7 +135,7 @@ def _expectations(rules: Rules, weights: dict[str, Tensor], log_total: Tensor) -
     """A rule's expected count is a derivative of the total, and the entropy is log total - Σ count × log-weight."""
     counts = torch.autograd.grad(log_total, list(weights.values()), materialize_grads=True)
     parts = {name: (count, weights[name].detach()) for name, count in zip(weights, counts, strict=True)}
-    if (length := float(parts["words"][0].sum())) > _ENDLESS:
+    if not abs(length := float(parts["words"][0].sum())) <= _ENDLESS:
         return math.inf, math.inf
     score = 0.0
     if isinstance(

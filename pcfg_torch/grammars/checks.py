@@ -3,9 +3,8 @@
 import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 
-from pcfg_torch.grammars.grammar import Grammar, Rule, Word
+from pcfg_torch.grammars.grammar import TOLERANCE, Grammar, Rule, Word
 
-_TOLERANCE = 1e-4  # Leaves room for weights that were float32, or printed with six digits.
 _EXAMPLES = 5
 _UNLIKE_A_WORD = re.compile(r"(?!I$)[A-Z]\S*|<.+>|[\[{]|.*[a-z],|(\w+[=:]\d*|0?)\.\d+")
 
@@ -84,7 +83,7 @@ def _unnormalized(grammar: Grammar, spell: Spelling) -> list[Finding]:
     return [
         (grammar.by_parent[parent][0].line, f"{spell(parent)} ({total:.6g})")
         for parent, total in grammar.totals().items()
-        if abs(total - 1) > _TOLERANCE
+        if abs(total - 1) > TOLERANCE
     ]
 
 

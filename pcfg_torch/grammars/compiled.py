@@ -26,6 +26,8 @@ from pcfg_torch.semirings import LOG, MAX, Semiring
 _ROUNDING = 1e-12  # A cycle such as 0.1 + 0.2 + 0.7 diverges, though its floats may sum to just under 1.
 _TIE_BREAK = 1e-9  # Makes the best parse the one that does not go round a cycle of weight 1.
 
+NORMALIZE = "lower the weights, or make those of each symbol sum to 1, as `pcfg export --normalize` does"
+
 BySource = Float[Tensor, " sources"]
 
 
@@ -110,8 +112,8 @@ class CompiledGrammar(nn.Module):
 
     def divergence(self, symbol: int, subject: str = "the trees of {}") -> InputError:
         return InputError(
-            f"the total weight of {subject.format(self.binarized.describe(symbol))} diverges; lower the weights, "
-            "or make those of each symbol sum to 1, as `pcfg export --normalize` does",
+            f"the total weight of {subject.format(self.binarized.describe(symbol))} diverges, so there is no "
+            f"distribution; {NORMALIZE}",
             self.file,
         )
 
@@ -157,7 +159,7 @@ class CompiledGrammar(nn.Module):
         raise InputError(
             f"{' '.join([format_item(rule.parent), '->', *map(format_item, rule.children)])} closes a cycle of "
             f"unary {'' if link.silent is None else 'and empty '}rules that weighs {consequence}; "
-            "lower its weight or remove it",
+            f"remove it, {NORMALIZE}",
             self.file,
             rule.line,
         )

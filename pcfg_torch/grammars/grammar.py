@@ -9,6 +9,8 @@ from functools import cached_property
 
 from pcfg_torch.errors import InputError
 
+TOLERANCE = 1e-4  # of a sum to 1: room for weights that were float32, or printed with six digits
+
 
 @dataclass(frozen=True, slots=True)
 class Word:
@@ -83,6 +85,11 @@ class Grammar:
         """Whether this is a plain CFG: distinct rules of weight 1, among which some symbol has a choice."""
         rules = self.rules
         return all(r.weight == 1 for r in rules) and len(self.by_parent) < len(set(rules)) == len(rules)
+
+    @property
+    def is_normalized(self) -> bool:
+        """Whether each symbol's weights sum to 1, so that a tree's weight is a probability."""
+        return all(abs(total - 1) <= TOLERANCE for total in self.totals().values())
 
     def totals(self) -> dict[str, float]:
         """The summed weight of each symbol's rules: 1 throughout for a PCFG."""

@@ -18,7 +18,7 @@ from pcfg_torch.chart.cky.prefixes import Predictor, Prefixes
 from pcfg_torch.chart.query import lazy, query
 from pcfg_torch.corpus import Tree, Vocabulary
 from pcfg_torch.errors import InputError
-from pcfg_torch.grammars.compiled import CompiledGrammar, by_source
+from pcfg_torch.grammars.compiled import NORMALIZE, CompiledGrammar, by_source
 from pcfg_torch.grammars.empties import RandomTrees
 from pcfg_torch.grammars.grammar import Grammar
 from pcfg_torch.grammars.incremental import State
@@ -221,7 +221,8 @@ class LanguageModel:
 
     def divergence(self, symbol: int) -> InputError:
         return InputError(
-            f"the total weight of the trees of {self.symbols[symbol]} diverges; lower the weights"
+            f"the total weight of the trees of {self.symbols[symbol]} diverges, so there is no distribution; "
+            + NORMALIZE
         )
 
     @lazy

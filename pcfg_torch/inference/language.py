@@ -18,7 +18,12 @@ from pcfg_torch.inference import _WINDOW, SentenceLike, _cleaned
 from pcfg_torch.inference.runner import Failures, Runner
 from pcfg_torch.models.grammar_model import GrammarModel
 
-END = "</s>"
+
+class _End(str):
+    """Tells a sentence's end from the word that is spelt like it."""
+
+
+END = _End("</s>")
 
 _log = logging.getLogger(__name__)
 
@@ -47,6 +52,11 @@ class Prediction(NamedTuple):
     surprisal: float
     entropy: float
     top: Sequence[tuple[str, float]] = ()
+
+    @property
+    def end(self) -> bool:
+        """Whether this row is the sentence's end. Its word is then `END`, the very object."""
+        return isinstance(self.word, _End)
 
 
 def next_words(

@@ -101,6 +101,10 @@ class GrammarModel(Model):
 
         return [Stage(prepare=prepare)]
 
+    @property
+    def scores_are_probabilities(self) -> bool:
+        return self.export().is_normalized
+
     def log_weights(self) -> Float[Tensor, " rules"]:
         """In the order of the grammar's distinct rules."""
         return self.table() if self.normalized or self.table.claimed else self.table.logits.detach()
@@ -160,10 +164,6 @@ class GrammarModel(Model):
 
     def language_model(self) -> LanguageModel:
         return GrammarLanguageModel(self.compiled, self.log_weights())
-
-    def _sampled(self) -> LanguageModel:
-        """Each symbol picks a rule in proportion to its weight, so that a grammar with no weights has samples too."""
-        return GrammarLanguageModel(self.compiled, self.table())
 
     def export(self, top: int | None = None) -> Grammar:
         written, current = self.compiled.written_weights(), self.log_weights().detach().cpu().double()

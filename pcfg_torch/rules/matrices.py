@@ -149,7 +149,7 @@ class ListedMatrix(LogMatrix):
         try:
             factors = splu(eye_array(size, format="csc") - csc_array((entries, (rows, columns)), self.shape))
         except RuntimeError:  # singular
-            return lambda b: torch.full_like(b, inf)
+            return lambda b: b * inf
         return lambda b: _SparseSolve.apply(b, factors, False)
 
     def path_stages(self) -> list[LogMatrix]:

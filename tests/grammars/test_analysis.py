@@ -6,6 +6,7 @@ import torch
 from pcfg_torch.errors import InputError
 from pcfg_torch.grammars.analysis import inspect_grammar, inspect_language_model, tighten, total_weights
 from pcfg_torch.grammars.export import dense_grammar
+from pcfg_torch.grammars.grammar import Grammar
 from pcfg_torch.grammars.language_model import LanguageModel
 from tests.chart.random_rules import random_model
 from tests.grammars.enumeration import awkward_grammar, grammar_of, heavy_trees, string_weights
@@ -19,6 +20,48 @@ def test_the_total_weight_of_a_branching_process(branching):
     least = min(branching, 1 - branching)
     assert found.tight == (branching <= 0.5)
     assert found.expected_length == pytest.approx((1 - least) / (1 - 2 * least) if least < 0.5 else math.inf)
+
+
+def stacked(depth, scale=1.0, bottom=0.5, paired=False):
+    """Critical levels, each over the next. Level i has the total `scale`, or with `paired` two symbols."""
+    rules = []
+    for i in range(depth):
+        below = f"0.5 S{i + 1}" if i + 1 < depth else f"{bottom * scale} a"
+        rules += [f"S{i} {0.5 / scale} S{i} {'T' if paired else 'S'}{i}", f"S{i} {below}"]
+        if paired:  # T has a child S on average, as S itself does
+            rules += [f"T{i} {0.3 / scale} S{i} S{i}", f"T{i} 0.4 T{i} b", f"T{i} {0.3 * scale} a"]
+    return grammar_of(*rules)
+
+
+@pytest.mark.parametrize(
+    ("depth", "scale", "paired"),
+    [(3, 1, False), (60, 1, False), (3, 2, False), (12, 0.3, False), (8, 7, True)],
+)
+def test_stacked_critical_grammars_have_a_total(depth, scale, paired):
+    grammar = stacked(depth, scale, paired=paired)
+    assert list(total_weights(grammar).values()) == pytest.approx([scale] * len(grammar.symbols), rel=1e-10)
+    found = inspect_grammar(grammar)
+    assert (found.tight, found.expected_length) == (scale == 1, math.inf)
+
+
+def test_a_sentence_under_stacked_critical_grammars():
+    model = LanguageModel.from_grammar(stacked(3))
+    assert model.start().advance("a").next_words.exp().tolist() == pytest.approx([7 / 8, 1 / 8], rel=1e-12)
+
+
+@pytest.mark.parametrize("scale", [1, 3])
+def test_a_stack_just_over_critical_diverges_and_one_just_under_is_exact(scale):
+    with pytest.raises(InputError, match="trees of S4 diverges.*export --normalize"):
+        total_weights(stacked(5, scale, bottom=0.5 + 1e-12))
+    with pytest.raises(InputError, match="trees of Top diverges"):
+        total_weights(Grammar("Top", grammar_of("Top 1 Top S0", "Top 1 a").rules + stacked(3, scale).rules))
+    total = total_weights(stacked(3, scale, bottom=0.5 - 2**-33))["S0"]
+    assert total == pytest.approx(scale * (1 - 2**-4), rel=1e-6)
+
+
+def test_large_trees_are_no_divergence():
+    grammar = grammar_of(*(f"S{i} 1 S{i + 1} S{i + 1}" for i in range(50)), "S50 1 a")
+    assert total_weights(grammar)["S0"] == 1
 
 
 def test_weights_of_any_size():
@@ -35,7 +78,10 @@ def test_a_large_grammar_goes_to_the_sparse_solver():
     assert inspect_grammar(grammar).expected_length == pytest.approx(4 / 3)
 
 
-@pytest.mark.parametrize("rules", [["S 1 S S", "S 1 a"], ["S 1 a S", "S 1 a"], ["S .5 S S", "S .500001 a"]])
+@pytest.mark.parametrize(
+    "rules",
+    [["S 1 S S", "S 1 a"], ["S 1 a S", "S 1 a"], ["S .5 S S", "S .500001 a"], ["S 1 a S", "S 1e-30 a"]],
+)
 def test_divergence_is_named(rules):
     grammar = grammar_of(*rules)
     for question in total_weights, tighten, lambda g: LanguageModel.from_grammar(g).start():

@@ -6,6 +6,7 @@ import torch
 from scipy.stats import chisquare
 from torch.utils.data import DataLoader
 
+from pcfg_torch.corpus import Sentence
 from pcfg_torch.errors import InputError
 from pcfg_torch.grammars.formats.text import parse_grammar
 from pcfg_torch.grammars.language_model import LanguageModel
@@ -33,6 +34,21 @@ def test_a_grammar_that_need_not_terminate_is_sampled_exactly_under_the_cap():
     assert chi_square < 26.1  # p = 0.001 at 8 degrees of freedom
 
 
+@pytest.mark.parametrize(
+    "text",
+    [
+        "S -> A [0.5] | B [0.5] | 'c' [0.1]\nA -> 'a' [0.9]\nB -> 'b' [0.1]",
+        "S -> A | 'c'\nA -> 'a' | 'b'",
+    ],
+)
+def test_samples_follow_the_scores(text):
+    model = GrammarModel.from_grammar(parse_grammar(text))
+    scores = model.score([Sentence([word]) for word in "abc"]).exp().tolist()
+    assert_fits([tree.words()[0] for tree in sample(text, 2000)], dict(zip("abc", scores, strict=True)))
+    assert not model.scores_are_probabilities
+    assert model.normalize().scores_are_probabilities
+
+
 def test_trees_have_the_shape_of_the_rules():
     (tree,) = sample("S -> 'if' A 'then' B A\nA -> B\nB -> 'b' 'c'", 1)
     assert str(tree) == "(S if (A (B b c)) then (B b c) (A (B b c)))"
@@ -57,10 +73,11 @@ def test_deep_trees():
     ("text", "cause"),
     [
         ("S -> S 'a'", "no sentences"),
+        ("S -> S 'a' | 'a'", "diverges, so there is no distribution; .*export --normalize"),
         ("S -> 'a' 'a' 'a'", "shortest sentence has 3 words"),
         ("S -> 'a' 'a' 'a' [1] | 'a' [1e-30]", "draws ended within 2 words"),
-        ("S -> S [1] | 'a' [1e-10]", "unary cycle through S"),
-        ("S -> S [1] | 'a' [1e-30]", "S -> S closes a cycle"),
+        ("S -> S [0.9999999999] | 'a' [1e-10]", "unary cycle through S"),
+        ("S -> S [1] | 'a' [1e-30]", "S -> S closes a cycle.*export --normalize"),
     ],
 )
 def test_a_hopeless_request_is_an_error(text, cause):
