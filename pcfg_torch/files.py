@@ -44,7 +44,8 @@ def note_input(path: PathLike, kind: str | None = None) -> None:
     name = os.fspath(path)
     inputs[name] = kind or inputs.get(name)
     if _same_file(_as_input(name), 1):  # Appending to it would never end.
-        raise InputError("this input is also standard output; send the output to another file", name)
+        place = "standard input" if name == _STANDARD else name
+        raise InputError("this input is also standard output; send the output to another file", place)
 
 
 def check_replaceable(path: PathLike, kind: str | None = None) -> None:
@@ -102,9 +103,9 @@ def replacing(path: PathLike, kind: str | None = None) -> Iterator[IO[bytes]]:
             with open(path if descriptor is None else os.dup(descriptor), "wb") as file:
                 yield file
         else:
-            with _beside(os.path.expanduser(path)) as file:
+            with _beside(path) as file:
                 yield file
-                check_replaceable(os.path.expanduser(path), kind)  # Only now are all inputs known.
+                check_replaceable(path, kind)  # Only now are all inputs known.
     except BrokenPipeError:
         raise
     except OSError as error:
@@ -141,7 +142,7 @@ def _partial_name(name: str, mark: str) -> str:
 
 
 @contextmanager
-def _beside(path: str) -> Iterator[IO[bytes]]:
+def _beside(path: PathLike) -> Iterator[IO[bytes]]:
     folder, name = os.path.split(target := os.path.realpath(path))
     mode = 0o666
     with suppress(FileNotFoundError):

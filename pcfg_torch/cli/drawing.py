@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
-from itertools import count
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Literal
 
@@ -53,7 +52,7 @@ def draw(
         raise InputError(f"--kind {kind} draws what a model makes of a sentence; give --model MODEL")
     _check_form(svg, latex, output)
     model = None if model_path is None else loading.model(model_path)
-    chosen = _choose(reading.sentences(model), numbers)
+    chosen = (sentence for _, sentence in _choose(reading.sentences(model), numbers))
     if model is None:
         pictures = (_picture(sentence, kind) for sentence in chosen)
     else:
@@ -80,7 +79,7 @@ def chart(
     latex: Latex = False,
     output: Output = None,
 ) -> None:
-    """Show a sentence's inside and outside probabilities, span by span."""
+    """Show a sentence's inside and outside weights, span by span."""
     from pcfg_torch.drawing import draw_tables
     from pcfg_torch.inference import inside_outside
 
@@ -88,20 +87,18 @@ def chart(
     if tsv and (svg or latex or output):
         raise InputError("--tsv prints rows and draws nothing; to keep them, end the command with > FILE")
     model = loading.model(model_path)
-    chosen = _choose(reading.sentences(model), numbers)
-    found = (inside_outside(model, sentence) for sentence in chosen)
+    sentences, carried = reading.with_columns(model)
+    found = ((number, inside_outside(model, sentence)) for number, sentence in _choose(sentences, numbers))
     if tsv:
-        places = sorted(set(numbers)) if numbers else count(1)
-        _print_rows(zip(found, places, strict=False))
+        _print_rows(found, Table(["first", "last", "symbol", "inside", "outside", "posterior"], carried))
     else:
-        _show((draw_tables(tables, top) for tables in found), svg, latex, output)
+        _show((draw_tables(tables, top) for _, tables in found), svg, latex, output)
 
 
-def _print_rows(found: Iterable[tuple[Tables, int]]) -> None:
+def _print_rows(found: Iterable[tuple[int, Tables]], table: Table) -> None:
     from pcfg_torch.drawing.tables import format_probability
 
-    table = Table(["first", "last", "symbol", "inside", "outside", "posterior"])
-    for (_, symbols, inside, outside, total), number in found:
+    for number, (_, symbols, inside, outside, total) in found:
         known = inside.isfinite() | outside.isfinite()
         for (start, end, symbol), *logs in zip(
             known.nonzero().tolist(), inside[known].tolist(), outside[known].tolist(), strict=True
@@ -136,21 +133,27 @@ def _show(pictures: Iterable[Picture], svg: bool, latex: bool, output: Path | No
             print(picture.latex() if latex else picture, end="\n\n")
 
 
-def _choose(sentences: Iterable[Sentence], numbers: list[int] | None) -> Iterator[Sentence]:
+def _choose(sentences: Iterable[Sentence], numbers: list[int] | None) -> Iterator[tuple[int, Sentence]]:
+    """With their numbers, which count empty sentences as every table and warning does."""
     from pcfg_torch.drawing.picture import require_drawable
 
-    last, number = max(numbers or [0]), 0
-    for number, sentence in enumerate((each for each in sentences if each.words), 1):
-        if not numbers or number in numbers:
+    last, number, drawn = max(numbers or [0]), 0, 0
+    for number, sentence in enumerate(sentences, 1):
+        if number in numbers if numbers else sentence.words:
+            if not sentence.words:
+                raise sentence.error(f"sentence {number} has no words; blank lines count as sentences")
             try:
                 require_drawable(len(sentence))
             except InputError as error:
                 raise sentence.error(error.reason) from None
-            yield sentence
+            drawn += 1
+            yield number, sentence
         if number == last:
             return
-    if not number or last:
-        raise InputError(f"there is no sentence {last or 1}: the input has {number}")
+    if last:
+        raise InputError(f"there is no sentence {last}: the input has {number}")
+    if not drawn:
+        raise InputError("no sentence of the input has any words")
 
 
 def _surprisal(model: Model, sentence: Sentence) -> Picture:

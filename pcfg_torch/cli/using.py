@@ -14,12 +14,16 @@ from pcfg_torch.cli.tables import Table
 from pcfg_torch.errors import InputError
 
 if TYPE_CHECKING:
-    from pcfg_torch.base_model import Parse
+    from pcfg_torch.base_model import Model, Parse
 
 GivenTags = Annotated[bool, Option("--given-tags", help="Hold a model of words to the input's tags.")]
 MaxLength = Annotated[
     int | None, Option(min=1, metavar="N", help="The longest sentence to try, in place of the model's limit.")
 ]
+
+
+def _score_name(model: Model) -> str:
+    return "probability" if getattr(model, "scores_are_probabilities", True) else "weight"
 
 
 def parse(
@@ -29,7 +33,9 @@ def parse(
     to: options.OutputFormat = None,
     nbest: Annotated[
         int | None,
-        Option(min=1, max=100_000, metavar="K", help="The K best analyses, with their probabilities."),
+        Option(
+            min=1, max=100_000, metavar="K", help="The K best analyses, with their probabilities or weights."
+        ),
     ] = None,
     decoder: options.Decoder = None,
     given_tags: GivenTags = False,
@@ -59,12 +65,12 @@ def parse(
     settings = {"given_tags": given_tags, "max_length": max_length, **reading.ahead}
     if nbest:
         if decoder not in (None, "viterbi"):
-            raise InputError(
-                f"--nbest ranks analyses by their probability, so it takes no --decoder {decoder}"
-            )
+            raise InputError(f"--nbest ranks analyses by their weight, so it takes no --decoder {decoder}")
         sentences, carried = reading.with_columns(model)
         ranked = inference.nbest(model, sentences, nbest, **settings)
-        _print_ranked(counted(ranked, "parsed", beside_output=True), to, head_rules, carried)
+        _print_ranked(
+            counted(ranked, "parsed", beside_output=True), _score_name(model), to, head_rules, carried
+        )
         return
     parses = inference.parse(model, reading.sentences(model), decoder=decoder, **settings)
     spell = corpus.Formatter(to)
@@ -73,7 +79,11 @@ def parse(
 
 
 def _print_ranked(
-    ranked: Iterable[Sequence[Parse]], to: str, head_rules: str | None, carried: Sequence[Mapping[str, str]]
+    ranked: Iterable[Sequence[Parse]],
+    score: str,
+    to: str,
+    head_rules: str | None,
+    carried: Sequence[Mapping[str, str]],
 ) -> None:
     """The figures go in columns before a one-line analysis, in JSON's keys, or in CoNLL-U's comments."""
     from pcfg_torch.corpus import Formatter
@@ -81,7 +91,7 @@ def _print_ranked(
 
     if to not in ("brackets", "tagged", "json", "conllu"):
         raise InputError(f"--nbest writes brackets, tagged, conllu or json, not {to}")
-    names, spell = ("rank", "probability", "log_probability", "posterior"), Formatter(to)
+    names, spell = ("rank", score, f"log_{score}", "posterior"), Formatter(to)
     table = Table([*names, "analysis"], carried) if to in ("brackets", "tagged") else None
     for number, parses in enumerate(ranked, 1):
         sentences = options.with_heads((each.sentence for each in parses), head_rules)
@@ -102,7 +112,7 @@ def score(
     given_tags: GivenTags = False,
     max_length: MaxLength = None,
 ) -> None:
-    """Print each sentence's natural-log probability, one a line.
+    """Print the natural log of each sentence's probability, or of its weight under an unnormalized model.
 
     It is -inf where there is no parse, and nan for a sentence that is too long to try.
     """
@@ -111,7 +121,7 @@ def score(
     model = loading.model(model_path)
     sentences, carried = reading.with_columns(model)
     scores = inference.score(model, sentences, given_tags=given_tags, max_length=max_length, **reading.ahead)
-    table = None if reading.column is None else Table(["log_probability"], carried)
+    table = None if reading.column is None else Table([f"log_{_score_name(model)}"], carried)
     for number, value in enumerate(counted(scores, "scored", beside_output=True), 1):
         if table:
             table.row(number, value)

@@ -25,7 +25,8 @@ REPLACEMENT_FOLDER = "replacement.partial"  # In a run folder: the unfinished ru
 
 def save(model: Model, path: str | os.PathLike[str]) -> None:
     """Write a model atomically, to a `.safetensors` file or into a folder."""
-    file = Path(path) if Path(path).suffix == ".safetensors" else Path(path, MODEL_FILE)
+    path = Path(path).expanduser()
+    file = path if path.suffix == ".safetensors" else path / MODEL_FILE
     make_folder(file.parent)
     write_tensor_file(file, "model", pack(model))
 

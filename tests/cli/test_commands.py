@@ -91,6 +91,15 @@ def test_train_parse_eval_and_export(pcfg):
     assert [row.split("\t")[2] for row in rows if row] == ["2", "3", "0"]
 
 
+def test_a_failed_parse_counts_against_recall_unless_evalb_is_asked_for(pcfg):
+    parses = pcfg("treebank", "trees.mrg", "--to", "brackets").lines[0] + "\n(())\n(())\n"
+    default, evalb = (
+        json.loads(pcfg("eval", "trees.mrg", "-", "--json", *flags, stdin=parses).out)
+        for flags in ([], ["--protocol", "evalb"])
+    )
+    assert (default["precision"], default["recall"], evalb["recall"]) == pytest.approx((100, 40, 100))
+
+
 def test_a_run_is_replaced_only_when_asked(pcfg):
     arguments = ["train", "em", *OWN_DATA, "training.epochs=2", "training.restarts=1"]
     first = pcfg(*arguments)
@@ -188,6 +197,7 @@ def test_draw(pcfg):
         ("parse g.pcfg --device gpu", "Kim", ["gpu", "cpu"]),
         ("draw", "just words", ["line 1", "--model"]),
         ("draw trees.mrg -s 4", "", ["no sentence 4"]),
+        ("draw --model g.pcfg -s 1", "\nKim ate fish", ["line 1", "sentence 1 has no words"]),
         ("draw trees.mrg --kind marginals", "", ["--model"]),
         ("draw trees.mrg -o tree.gif", "", [".svg"]),
         ("draw trees.mrg -o nowhere/tree.svg", "", ["nowhere/tree.svg"]),

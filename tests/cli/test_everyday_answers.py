@@ -33,6 +33,13 @@ def test_nbest_lists_every_parse_with_its_probability(pcfg):
     assert "--decoder" in pcfg("parse", GRAMMAR, "--nbest", 2, "--decoder", "mbr", status=1).err
 
 
+def test_weights_are_not_called_probabilities(pcfg):
+    Path("g.cfg").write_text("S -> S S | 'a'")
+    (row,) = rows(pcfg("parse", "g.cfg", "--nbest", 1, stdin="a a a"))
+    assert (row["weight"], row["posterior"]) == ("1", "0.5") and "probability" not in row
+    assert "log_weight" in pcfg("parse", "g.cfg", "--nbest", 1, "--to", "json", stdin="a").out
+
+
 def test_parses_as_json_read_back(pcfg):
     result = pcfg("parse", GRAMMAR, "--nbest", 2, "--to", "json", stdin=SENTENCE)
     found = [json.loads(line) for line in result.lines]

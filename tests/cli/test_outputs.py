@@ -7,6 +7,8 @@ import math
 import os
 import re
 import stat
+import subprocess
+import sys
 from contextlib import redirect_stdout
 from pathlib import Path
 
@@ -57,7 +59,7 @@ def rows(text):
         "draw trees.txt -o trees.txt",
         "draw trees.txt -o link.txt",
         "draw link.txt -o ./trees.txt",
-        "draw . -s 1 --format brackets -o trees.txt",
+        "draw *r*s.txt -o trees.txt",
         "draw other.txt trees.txt -s 1 -o trees.txt",
         "draw trees.txt --model grammar.txt -o grammar.txt",
         "chart grammar.txt trees.txt -o grammar.txt",
@@ -67,7 +69,6 @@ def rows(text):
     ],
 )
 def test_an_input_is_not_replaced_by_another_kind(pcfg, files, command):
-    Path("a.txt").write_text(TREES)
     before = contents()
     assert "this file is an input" in pcfg(*command.split(), status=1).err
     assert contents() == before
@@ -102,6 +103,20 @@ def test_an_overwritten_run_stays_private(pcfg, files):
         path.chmod(0o600)
     pcfg("train", "mle", *OWN_DATA, "--overwrite")
     assert modes("run") == {0o600}
+
+
+def test_output_is_not_appended_to_its_own_input(files):
+    with open("trees.txt", "a") as file:
+        command = [sys.executable, "-m", "pcfg_torch", "treebank", "trees.txt", "--to", "brackets"]
+        result = subprocess.run(command, stdout=file, stderr=subprocess.PIPE, text=True)
+    assert "also standard output" in result.stderr and Path("trees.txt").read_text() == TREES
+
+
+def test_a_redirected_input_is_an_input(files):
+    with open("trees.txt") as file:
+        command = [sys.executable, "-m", "pcfg_torch", "draw", "-o", "trees.txt"]
+        result = subprocess.run(command, stdin=file, capture_output=True, text=True)
+    assert "is an input" in result.stderr and Path("trees.txt").read_text() == TREES
 
 
 def test_a_picture_goes_to_a_stream(pcfg, files):
@@ -145,7 +160,9 @@ def test_a_score_keeps_its_row(pcfg, files):
     assert found[0] == {"sentence": "1", "item": "-1.5", "word": "'=A1", "input_sentence": "a,\tb"}
 
 
-@pytest.mark.parametrize(("command", "count"), [(["surprisal"], 3), (["parse", "--nbest", 2], 1)])
+@pytest.mark.parametrize(
+    ("command", "count"), [(["surprisal"], 3), (["parse", "--nbest", 2], 1), (["chart", "--tsv"], 3)]
+)
 def test_each_row_of_a_sentence_carries_its_columns(pcfg, files, command, count):
     found = rows(pcfg(*command, "grammar.txt", "items.csv", "--column", "text").out)
     assert [(row["sentence"], row["item"]) for row in found] == [("1", "-1.5")] * count + [("3", "3")] * count
