@@ -62,6 +62,11 @@ class Cleaning(BaseModel):
             raise ValueError(f"min_length {self.min_length} is above max_length {self.max_length}")
         return self
 
+    @property
+    def is_raw(self) -> bool:
+        """Whether annotation stays as it is written."""
+        return not (self.empty_labels or self.empty_words or self.remove_function_tags)
+
 
 @lru_cache(maxsize=4096)
 def category(label: str) -> str:
@@ -98,7 +103,7 @@ def clean_annotation(sentence: Sentence, cleaning: Cleaning) -> Sentence:
             sentence, [i for i, tag in enumerate(sentence.tags) if tag not in cleaning.empty_labels]
         )
 
-    if not (cleaning.empty_labels or cleaning.empty_words or cleaning.remove_function_tags):
+    if cleaning.is_raw:
         return sentence  # as written, so that the top node and its ID can be written back
     pattern = cleaning.empty_words
     has_zeros = pattern == "auto" and bool(sentence.id) and not sentence.tree.label  # as CorpusSearch's do
@@ -131,7 +136,7 @@ def clean_annotation(sentence: Sentence, cleaning: Cleaning) -> Sentence:
         return replace(sentence, tree=cleaned.tree, tags=cleaned.tags if has_features else sentence.tags)
     if sentence.heads is not None:
         raise sentence.error("remove the tree's empty elements before giving the sentence heads")
-    return cleaned
+    return replace(cleaned, columns=sentence.columns, marks=sentence.marks)
 
 
 def clean_words(sentence: Sentence, cleaning: Cleaning) -> Sentence:
@@ -146,7 +151,7 @@ def clean_words(sentence: Sentence, cleaning: Cleaning) -> Sentence:
         words = [NUMBER if _NUMBER.fullmatch(word) else word for word in words]
     use_xpos = cleaning.tag_column == "xpos" and sentence.xpos is not None
     if tuple(words) == sentence.words and not use_xpos:
-        return sentence
+        return replace(sentence, cleaning=cleaning)
     cleaned = select(sentence, kept, words)
     return replace(
         cleaned,
@@ -154,6 +159,7 @@ def clean_words(sentence: Sentence, cleaning: Cleaning) -> Sentence:
         xpos=None if use_xpos else cleaned.xpos,
         original=sentence if sentence.original is None else sentence.original,
         kept=tuple(kept) if sentence.kept is None else _pick(sentence.kept, kept),
+        cleaning=cleaning,
     )
 
 
@@ -164,16 +170,23 @@ def select(sentence: Sentence, kept: Sequence[int], words: Sequence[str] | None 
     if tree is not None:
         spelling = dict(zip(kept, words, strict=True))
         tree = tree.map_words(lambda position, _: spelling.get(position))
+    heads = None if sentence.heads is None else select_heads(sentence.heads, kept)
+    relations = _pick(sentence.relations, kept)
+    if heads and sentence.heads and sentence.relations and sentence.heads.count(0) == 1:
+        root = sentence.relations[sentence.heads.index(0)]  # for whichever word takes the root's place
+        relations = tuple(each if head else root for head, each in zip(heads, relations or (), strict=True))
     return Sentence(
         words,
         _pick(sentence.tags, kept),
         tree,
-        None if sentence.heads is None else select_heads(sentence.heads, kept),
-        _pick(sentence.relations, kept),
+        heads,
+        relations,
         _pick(sentence.xpos, kept),
         sentence.id,
         sentence.file,
         sentence.line,
+        columns=sentence.columns,
+        marks=sentence.marks,
     )
 
 

@@ -18,6 +18,7 @@ from typing import Any
 
 from pcfg_torch.corpus.tree import Tree
 from pcfg_torch.errors import InputError
+from pcfg_torch.files import note_input
 
 _PUNCTUATION = "%punctuation , . : `` '' -LRB- -RRB- HYPH PU PUL PUR PUQ QUOT PUNCT $, $. $(\n"
 
@@ -116,6 +117,7 @@ class HeadRules:
         if name in TABLES:
             return cls(TABLES[str(name)])
         try:
+            note_input(name)
             return cls(Path(name).read_text(encoding="utf-8-sig"), str(name))
         except UnicodeDecodeError as error:
             raise InputError(f"head rules must be saved as UTF-8 ({error.reason})", name) from None

@@ -2,21 +2,30 @@
 
 import re
 import unicodedata
-from collections.abc import Sequence
+from collections import Counter, deque
+from collections.abc import Iterable, Iterator, Sequence
 from functools import lru_cache
+from itertools import islice
+from typing import Any, Generic, TypeVar
 
 from pcfg_torch.corpus.sentence import Sentence
 
-OTHER_TAGS = "auto"  # Among punctuation tags: under an unknown tag, the word's characters decide.
+Item = TypeVar("Item")
+
+OTHER_TAGS = "auto"  # Among punctuation tags: any unknown tag most of whose words are marks.
 PENN_PUNCTUATION = (",", ".", ":", "``", "''", "-LRB-", "-RRB-", "$", "#")
 # Then Universal Dependencies; Keyaki and the Chinese Treebank; CRAFT and OntoNotes; Negra and Tiger.
 PUNCTUATION_TAGS = (*PENN_PUNCTUATION, "PUNCT", "PU", "QUOT", "HYPH", "NFP", "$,", "$.", "$(", OTHER_TAGS)
-# The tags by which those treebanks say that a sign, such as a possessive's apostrophe, is a word.
-_SIGN_TAGS = (
-    "CC CD DT FW IN JJ LS NN NNP NNS POS RB RBR SYM TO UH VBP VBZ ADD AFX GW XX / CL P ADJD KON NE XY"
+# Those treebanks' tags of words, which a sign such as a possessive's apostrophe may have.
+_TREEBANK_TAGS = (
+    "CC CD DT EX FW IN JJ JJR JJS LS MD NN NNP NNPS NNS PDT POS PRP PRP$ RB RBR RBS RP SYM TO UH VB VBD VBG VBN VBP "
+    "VBZ WDT WP WP$ WRB ADD AFX GW XX / CL P VV NR PN DEG ADJA ADJD APPR ART KON NE PPER VAFIN VVFIN XY"
 )
 UNIVERSAL_TAGS = "ADJ ADP ADV AUX CCONJ CONJ DET INTJ NOUN NUM PART PRON PROPN PUNCT SCONJ SYM VERB X"
-_WORD_TAGS = frozenset([*_SIGN_TAGS.split(), *UNIVERSAL_TAGS.split()]) - {"PUNCT"}
+WELL_KNOWN_TAGS = frozenset([*_TREEBANK_TAGS.split(), *UNIVERSAL_TAGS.split()])
+_WORD_TAGS = WELL_KNOWN_TAGS - {"PUNCT"}
+_NO_TAGS = frozenset(("UNK", "_", "-"))  # what parsers that do not tag put in the place of tags
+_AHEAD = 20_000  # sentences
 
 
 @lru_cache(maxsize=1 << 16)
@@ -28,14 +37,50 @@ def is_punctuation(word: str) -> bool:
     )
 
 
+class Marks(Generic[Item]):
+    """The tags most of whose words, in one corpus, are punctuation marks. Iterating it passes the corpus on.
+
+    Only a question about a tag makes it read ahead, and the answer then stands.
+    """
+
+    def __init__(self, items: Iterable[Item], ahead: int = _AHEAD) -> None:
+        self._rest, self._ahead = iter(items), ahead
+        self._waiting: deque[Item] = deque()
+        self._pairs: Counter[tuple[str, str]] = Counter()
+        self._lead: Counter[str] = Counter()  # of marks over other words
+        self._answers: dict[object, bool] = {}
+
+    def _read(self, count: int) -> bool:
+        for item in islice(self._rest, max(0, count - len(self._waiting))):
+            self._waiting.append(item)
+            if isinstance(item, Sentence) and item.tags and not _WORD_TAGS.issuperset(item.tags):
+                self._pairs.update(zip(item.tags, item.words, strict=True))
+        return bool(self._waiting)
+
+    def __iter__(self) -> Iterator[Item]:
+        while self._read(1):
+            yield self._waiting.popleft()
+
+    def __contains__(self, tag: object) -> bool:
+        if tag not in self._answers:
+            self._read(self._ahead)
+            while self._pairs:
+                (own, word), count = self._pairs.popitem()
+                self._lead[own] += count if is_punctuation(word) else -count
+            self._answers[tag] = self._lead[str(tag)] > 0
+        return self._answers[tag]
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        tags = {*self._lead, *(tag for tag, _ in self._pairs)}
+        return frozenset, ([tag for tag in tags if tag in self],)
+
+
 def real_words(sentence: Sentence, punctuation_tags: Sequence[str] = PUNCTUATION_TAGS) -> list[int]:
     """The positions of the words that are not punctuation."""
-    if sentence.tags is None:
+    tags, own = set(punctuation_tags), set(sentence.tags or ())
+    if sentence.tags is None or (own <= _NO_TAGS and OTHER_TAGS in tags):
         return [index for index, word in enumerate(sentence.words) if not is_punctuation(word)]
-    marks = frozenset(punctuation_tags)
-    guess = OTHER_TAGS in marks
-    return [
-        index
-        for index, (word, tag) in enumerate(zip(sentence.words, sentence.tags, strict=True))
-        if tag not in marks and not (guess and tag not in _WORD_TAGS and is_punctuation(word))
-    ]
+    if OTHER_TAGS in tags and (unknown := own - tags - _WORD_TAGS):
+        marks = Marks([sentence]) if sentence.marks is None else sentence.marks
+        tags.update(tag for tag in unknown if tag in marks)
+    return [index for index, tag in enumerate(sentence.tags) if tag not in tags]

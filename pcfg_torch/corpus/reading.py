@@ -1,29 +1,20 @@
 """Streaming sentences from any source, in any format."""
 
 import logging
-import os
-import sys
-from collections.abc import Container, Iterable, Iterator, Sequence
+from collections.abc import Callable, Container, Iterable, Iterator
 from dataclasses import dataclass, replace
-from itertools import chain, zip_longest
-from pathlib import Path
+from itertools import zip_longest
 
 from pcfg_torch.corpus.cleaning import Cleaning, clean_annotation, clean_words, kept_words
 from pcfg_torch.corpus.escapes import plain_brackets
-from pcfg_torch.corpus.formats import SUFFIX_FORMATS, detect_format, find_format
+from pcfg_torch.corpus.formats import find_format
 from pcfg_torch.corpus.formats.discontinuous import DISCONTINUOUS
-from pcfg_torch.corpus.formats.file import SAMPLE_LINES, File, Items, Notes, Sample, is_comment
-from pcfg_torch.corpus.formats.text import read_guessed_text
+from pcfg_torch.corpus.formats.file import Notes
+from pcfg_torch.corpus.formats.judging import Context
+from pcfg_torch.corpus.opening import Opener
+from pcfg_torch.corpus.punctuation import Marks
 from pcfg_torch.corpus.sentence import Sentence
-from pcfg_torch.corpus.sources import (
-    STDIN,
-    Source,
-    display_name,
-    find_files,
-    format_suffix,
-    not_text,
-    read_lines,
-)
+from pcfg_torch.corpus.sources import Source, is_typed, source_name
 from pcfg_torch.corpus.tokenizing import warn_if_untokenized
 from pcfg_torch.corpus.tree import MAX_DEPTH
 from pcfg_torch.errors import InputError
@@ -63,6 +54,7 @@ def read(
     encoding: str = "utf-8",
     column: str | None = None,
     vocabulary: Container[str] | None = None,
+    annotated: bool = False,
     dependencies: Source | None = None,
     skip_bad: bool = False,
     keep_empty: bool = False,
@@ -74,6 +66,9 @@ def read(
     Args:
         cleaning: by default, empty elements and function tags go. None gives trees as they are written.
         format: a name in `formats.FORMATS`, such as ``brackets`` or ``text``; by default each file's own.
+        column: the column of a CSV, TSV or JSON table that holds the sentences. The others go in `Sentence.columns`.
+        vocabulary: a model's words, which settle a file that could be text or annotated.
+        annotated: take such a file for annotated, where text would be of no use.
         dependencies: dependency files of the same sentences, whose heads are joined to them.
         skip_bad: skip malformed sentences, and do not stop at the first.
         keep_empty: also yield blank lines of text and sentences with no word left, to align output.
@@ -83,15 +78,19 @@ def read(
     if format is not None:
         find_format(format)
     tally, notes = ReadCounts() if counts is None else counts, Notes()
-    items: Iterable[Sentence | InputError] = _read_source(source, format, encoding, max_depth, notes)
+    context = Context(knows=_knowing(vocabulary, cleaning), annotated=annotated)
+    opener = Opener(format, encoding, column, context, max_depth, notes)
+    items: Iterable[Sentence | InputError] = opener.read(source)
     if format is None and not (cleaning and cleaning.tokenize):
         items = warn_if_untokenized(items)
     if cleaning is not None:
         items = (clean_annotation(item, cleaning) if isinstance(item, Sentence) else item for item in items)
     if dependencies is not None:
-        items = _join(items, _read_source(dependencies, None, encoding, max_depth, notes))
+        items = _join(
+            items, Opener(None, encoding, None, Context(annotated=True), max_depth, notes).read(dependencies)
+        )
     found = False
-    for item in items:
+    for item in (marks := Marks(items, 0) if is_typed(source) else Marks(items)):
         if isinstance(item, InputError):
             if not skip_bad:
                 raise item
@@ -101,6 +100,7 @@ def read(
         if not item.words and not keep_empty:
             tally.too_short += item.tags is not None  # a tree with no words counts; a blank line does not
             continue
+        object.__setattr__(item, "marks", marks)  # no one else holds it yet
         if cleaning is not None:
             length = len(kept_words(item, cleaning))
             if length < cleaning.min_length and (length or not keep_empty):
@@ -122,47 +122,12 @@ def read(
         _log.warning("%s: %s", source_name(source), tally)
 
 
-def _parts(source: Source) -> Sequence[str | os.PathLike[str]]:
-    return [source] if isinstance(source, str | os.PathLike) else source
-
-
-def source_name(source: Source) -> str:
-    return ", ".join(map(display_name, _parts(source)))
-
-
-def _read_source(source: Source, format: str | None, encoding: str, max_depth: int, notes: Notes) -> Items:
-    # Find every file first, so that a missing one is reported before any work is done.
-    for part, paths in [(part, find_files(part)) for part in _parts(source)]:
-        is_treebank = Path(part).is_dir() and any(format_suffix(path) in SUFFIX_FORMATS for path in paths)
-        for path in paths:
-            lines = read_lines(path, encoding)
-            typed = str(path) == STDIN and sys.stdin.isatty()
-            head = _head(
-                lines, 1 if typed or format == "text" else SAMPLE_LINES, display_name(path), encoding
-            )
-            file = File(display_name(path), chain(head, lines), Sample(head), max_depth, notes)
-            name = format or detect_format(file.sample)
-            if name == "text" and format is None:  # the file is too damaged to tell, or really is text
-                name = SUFFIX_FORMATS.get(format_suffix(path), name)
-            if name != "text" or format is not None:
-                yield from find_format(name).read(file)
-            elif is_treebank:
-                _log.warning("%s: not read, as it is plain text in a folder of trees", file.name)
-            else:
-                yield from read_guessed_text(file)
-
-
-def _head(lines: Iterator[str], wanted: int, name: str, encoding: str) -> list[str]:
-    """The first lines, up to the one that makes ``wanted`` lines of data."""
-    head: list[str] = []
-    for line in lines:
-        head.append(line)
-        if "\0" in line:
-            raise not_text(name, encoding, len(head))
-        wanted -= not line.isspace() and not is_comment(line)
-        if not wanted or len(head) >= 100 * SAMPLE_LINES:
-            break
-    return head
+def _knowing(vocabulary: Container[str] | None, cleaning: Cleaning | None) -> Callable[[str], bool] | None:
+    if vocabulary is None:
+        return None
+    if cleaning and cleaning.tokenize == "characters":
+        return lambda token: all(each in vocabulary for each in token)
+    return lambda token: token in vocabulary or token.lower() in vocabulary
 
 
 def _join(

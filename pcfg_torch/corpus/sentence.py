@@ -1,10 +1,14 @@
 """A sentence with whatever annotation its file had."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Container, Mapping, Sequence
 from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
 
 from pcfg_torch.corpus.tree import Tree
 from pcfg_torch.errors import InputError
+
+if TYPE_CHECKING:
+    from pcfg_torch.corpus.cleaning import Cleaning
 
 _COLUMNS = ("words", "tags", "heads", "relations", "xpos")
 
@@ -15,7 +19,8 @@ class Sentence:
 
     ``heads`` count from 1, and 0 is the root. ``xpos`` holds CoNLL-U's language-specific tags. Where
     cleaning changed the words, ``original`` is the sentence before and ``kept`` each word's place in it.
-    ``conllu`` holds the lines of a CoNLL-U file, for what the other fields do not.
+    ``conllu`` holds the lines of a CoNLL-U file, for what the other fields do not, and ``columns`` the other
+    cells of a table's row. ``cleaning`` is how it was cleaned, and ``marks`` its corpus's tags of punctuation.
     """
 
     words: Sequence[str]
@@ -31,6 +36,8 @@ class Sentence:
     kept: Sequence[int] | None = field(default=None, compare=False, repr=False)
     conllu: Sequence[str] | None = field(default=None, compare=False, repr=False)
     columns: Mapping[str, str] | None = field(default=None, compare=False, repr=False)
+    cleaning: "Cleaning | None" = field(default=None, compare=False, repr=False)
+    marks: Container[str] | None = field(default=None, compare=False, repr=False)
 
     def __post_init__(self) -> None:
         for name in _COLUMNS:

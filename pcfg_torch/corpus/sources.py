@@ -1,6 +1,5 @@
 """From a file, folder, glob, range or list to files, and from a file to its lines."""
 
-import bz2
 import glob
 import gzip
 import io
@@ -9,17 +8,17 @@ import os
 import re
 import sys
 import zlib
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import IO, Any
+from typing import IO
 
 from pcfg_torch.errors import InputError
+from pcfg_torch.files import COMPRESSIONS, note_input
 
 Source = str | os.PathLike[str] | Sequence[str | os.PathLike[str]]
 
 STDIN = "-"
-_OPENERS: dict[str, Callable[..., Any]] = {".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open}
 _NOT_CORPUS = re.compile(
     r"readme\b.*|(licen[cs]e|copying|copyright|changelog)([-_]\w+)?(\.txt|\.rst)?|thumbs\.db|desktop\.ini"
     r"|.*(\.(md|html?|xml|json|ya?ml|pdf|log|py|sh|zip|bak|prm|rsl)|~)",
@@ -45,14 +44,14 @@ def find_files(source: Source) -> list[Path]:
         return [Path(name)]
     if braces := _BRACES.search(name):
         first, last, choices = braces.groups()
-        parts = (
+        members = (
             choices.split(",")
             if choices
             else [f"{n:0{len(first)}}" for n in range(int(first), int(last) + 1)]
         )
-        if not parts:
+        if not members:
             raise InputError(f"the range {braces[0]} is empty; put the smaller number first", name)
-        return find_files([name[: braces.start()] + part + name[braces.end() :] for part in parts])
+        return find_files([name[: braces.start()] + part + name[braces.end() :] for part in members])
     matches = [Path(match) for match in sorted(glob.glob(name, recursive=True))]
     if not matches:
         raise MissingCorpusError("no such file or folder", name)
@@ -79,65 +78,79 @@ def display_name(path: str | os.PathLike[str]) -> str:
     return "standard input" if str(path) == STDIN else str(path)
 
 
+def parts(source: Source) -> Sequence[str | os.PathLike[str]]:
+    return [source] if isinstance(source, str | os.PathLike) else source
+
+
+def source_name(source: Source) -> str:
+    return ", ".join(map(display_name, parts(source)))
+
+
+def is_typed(source: Source) -> bool:
+    """Whether someone types it, and wants each answer at once."""
+    return STDIN in map(str, parts(source)) and sys.stdin.isatty()
+
+
 def format_suffix(path: str | os.PathLike[str]) -> str:
     """A file's suffix, under that of its compression."""
     path = Path(str(path).lower())
-    return path.with_suffix("").suffix if path.suffix in _OPENERS else path.suffix
+    return path.with_suffix("").suffix if path.suffix in COMPRESSIONS else path.suffix
 
 
 @contextmanager
-def open_text(path: str | os.PathLike[str], mode: str = "r", encoding: str = "utf-8") -> Iterator[IO[str]]:
-    """Open a plain or compressed file, or a standard stream for ``-``."""
+def open_text(path: str | os.PathLike[str], encoding: str = "utf-8") -> Iterator[IO[str]]:
+    """Open a plain or compressed file, or standard input for ``-``. Any failure to read it is an `InputError`."""
     try:
         "".encode(encoding)
     except LookupError:
         raise InputError(f"unknown --encoding {encoding!r}; try utf-8, latin-1 or utf-16") from None
-    newline = None if mode == "r" else "\n"
-    if str(path) != STDIN:
-        opener = _OPENERS.get(Path(path).suffix.lower(), open)
-        with opener(path, mode + "t", encoding=encoding, newline=newline) as file:
-            yield file
-        return
-    stream = sys.stdin if mode == "r" else sys.stdout
-    if not hasattr(stream, "buffer"):  # already text, as in a notebook
-        yield stream
-        return
-    stream.flush()
-    wrapper = io.TextIOWrapper(stream.buffer, encoding=encoding, newline=newline)
+    note_input(path)
     try:
-        yield wrapper
-    finally:
-        if not stream.closed:
-            wrapper.detach()  # flushes, and leaves the standard stream open
+        if str(path) != STDIN:
+            with COMPRESSIONS.get(Path(path).suffix.lower(), open)(path, "rt", encoding=encoding) as file:
+                yield file
+        elif not hasattr(sys.stdin, "buffer"):  # already text, as in a notebook
+            yield sys.stdin
+        else:
+            wrapper = io.TextIOWrapper(sys.stdin.buffer, encoding=encoding)
+            try:
+                yield wrapper
+            finally:
+                if not wrapper.closed:
+                    wrapper.detach()  # leaves standard input open
+    except (EOFError, zlib.error, lzma.LZMAError, gzip.BadGzipFile) as error:
+        raise InputError(
+            f"the compressed file is truncated or damaged ({error})", display_name(path)
+        ) from None
+    except OSError as error:
+        raise InputError(f"cannot be read: {error.strerror or error}", display_name(path)) from None
 
 
 def read_lines(
     path: str | os.PathLike[str], encoding: str = "utf-8", key: str | None = None
 ) -> Iterator[str]:
-    """Stream a file's lines, without byte-order marks, turning every failure into an `InputError`.
+    """Stream a file's lines. `key` is the setting that names this file's encoding, if not the corpus's."""
+    with open_text(path, encoding) as file:
+        yield from decoded(file, display_name(path), encoding, key)
 
-    `key` is the setting that names this file's encoding, if not the corpus's.
-    """
-    name, count = display_name(path), 0
+
+def decoded(file: IO[str], name: str, encoding: str, key: str | None = None) -> Iterator[str]:
+    """An open file's lines, without byte-order marks."""
+    count = 0
     try:
-        with open_text(path, encoding=encoding) as file:
-            for line in file:
-                count += 1
-                yield line.removeprefix("\ufeff")
+        for count, line in enumerate(file, 1):  # noqa: B007
+            yield line.removeprefix("\ufeff")
     except UnicodeError as error:
         if isinstance(error, UnicodeDecodeError):  # the decoder reads ahead of the lines
             count += error.object[: error.start].count(b"\n")
         raise not_text(name, encoding, count + 1, key) from None
-    except (EOFError, zlib.error, lzma.LZMAError, gzip.BadGzipFile) as error:
-        raise InputError(f"the compressed file is truncated or damaged ({error})", name, count + 1) from None
-    except OSError as error:
-        raise InputError(f"cannot be read: {error.strerror or error}", name) from None
 
 
 def not_text(file: str, encoding: str, line: int, key: str | None = None) -> InputError:
     key = key or "--encoding (data.encoding in a config)"
     return InputError(
-        f"not {encoding} text; name the file's encoding with {key}, such as latin-1, cp1252 or utf-16",
+        f"not {encoding} text; name the file's encoding with {key}, such as latin-1, cp1252, "
+        "or utf-16 for a spreadsheet's Unicode text",
         file,
         line,
     )

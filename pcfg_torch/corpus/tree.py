@@ -285,7 +285,8 @@ def parse_trees(
                 continue
             elif not stack:
                 raise InputError(
-                    f"{other[:40]!r} stands outside any tree; check the brackets, or give --format text",
+                    f"{other[:40]!r} stands outside any tree; check the brackets, "
+                    "or give --skip-bad to pass over a header, or --format text",
                     file,
                     number,
                 )

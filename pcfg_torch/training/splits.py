@@ -83,6 +83,7 @@ def read_split(data: DataConfig, split: str, counts: ReadCounts) -> list[Sentenc
                 expand(source.path),
                 data.cleaning_of(source),
                 format=source.format or data.format,
+                column=source.column or data.column,
                 encoding=source.encoding or data.encoding,
                 dependencies=expand(source.dependencies),
                 skip_bad=data.skip_bad,

@@ -30,11 +30,11 @@ CASES = {
     "own head": (conllu(2, 0), conllu(0, 2), 2, r"cycle \(2 -> 2\)"),
     "head out of range": (conllu(2, 0), conllu(0, 5), 2, "head 5 is beyond the sentence's 2 words"),
     "head not a number": (conllu(2, 0), conllu(0, "-1"), 2, "head '-1' is not a word's number"),
-    "truncated row": (conllu(2, 0), "1\tw\t_\n\n", 1, "10 tab-separated columns, not 3"),
+    "truncated row": (conllu(2, 0), "1\tw\t_\n\n", 1, "expected 10 columns .* found 3"),
     "no blank line": (conllu(2, 0), conllu(0)[:-1] + conllu(0), 2, "expected word number 2, not '1'"),
     "three columns, cycle": ("a\tX\t0\n\n", "a\tX\t2\nb\tX\t1\n\n", 1, "cycle"),
-    "three columns, short": ("a\tX\t0\n\n", "a\tX\n\n", 1, "word, tag and head, found 2"),
-    "no tag": ("a/X b/Y\n", "a/X b\n", 1, "'b' is not word/TAG"),
+    "three columns, short": ("a\tX\t0\n\n", "a\tX\n\n", 1, "expected 3 columns .* found 2"),
+    "no tag": ("a/N b/V\n", "a/N b\n", 1, "'b' is not word/TAG"),
 }
 
 
@@ -55,6 +55,39 @@ def test_message_and_skipping(tmp_path, case, last):
     assert f"skipped 1 bad (the first: {caught.value})" in str(counts)
 
 
+@pytest.mark.parametrize(
+    "text",
+    [
+        "(S (N mice)\n(VP (V run))\n",
+        "(S (N mice)\n(VP (V say)\n(S (N owls) (V nest))\n",
+        "(S (N owls)\n(V hoot))\n(S (N mice)\n(S (V run))\n",
+        "(S (N mice))\n(V run))\n",
+        "\n  (NP (N mice))\n  (VP (V run)))\n",
+        "(S\n  (NP (N mice)\n  (VP (V run)))\n",
+    ],
+)
+def test_skipping_gives_no_part_of_a_tree(tmp_path, text):
+    (tmp_path / "corpus").write_text(BARE + text + BARE)
+    try:
+        sentences = list(read(tmp_path / "corpus", skip_bad=True))
+    except InputError as error:
+        assert "cannot tell this file's trees from their parts" in str(error)
+    else:
+        assert [sentence.words for sentence in sentences] == [("owls", "hoot")] * 2
+
+
+def test_a_blank_line_among_numbered_words_makes_no_fragment(tmp_path):
+    (tmp_path / "corpus").write_text(conllu(2, 0, 2).replace("\n3", "\n\n3") + conllu(0))
+    assert [sentence.heads for sentence in read(tmp_path / "corpus", skip_bad=True)] == [(2, 0, 2), (0,)]
+
+
+def test_a_header_is_refused_or_skipped(tmp_path):
+    (tmp_path / "corpus").write_text("My treebank (draft)\n\n" + BARE)
+    with pytest.raises(InputError, match=r"line 1: 'My' stands outside any tree.*--skip-bad"):
+        list(read(tmp_path / "corpus"))
+    assert len(list(read(tmp_path / "corpus", skip_bad=True))) == 1
+
+
 def test_skipping_is_never_silent(tmp_path, caplog):
     (tmp_path / "corpus").write_text(TREE + "( (S")
     assert len(list(read(tmp_path / "corpus", skip_bad=True))) == 1
@@ -71,7 +104,7 @@ def test_skipping_is_never_silent(tmp_path, caplog):
         ("a", "owls".encode("utf-16-le"), {}, "a, line 1: not utf-8 text.*--encoding"),
         ("a", b"owls", {"encoding": "utf-9"}, "unknown --encoding 'utf-9'"),
         ("a", b"owls", {"format": "penn"}, "unknown format 'penn'; choose from brackets"),
-        ("a.gz", gzip.compress(TREE.encode())[:-12], {}, r"a\.gz, line 1: .*truncated or damaged"),
+        ("a.gz", gzip.compress(TREE.encode())[:-12], {}, r"a\.gz: .*truncated or damaged"),
         ("a.gz", TREE.encode(), {}, "truncated or damaged"),
         (
             "a",

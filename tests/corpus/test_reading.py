@@ -89,7 +89,6 @@ def test_bracket_dialects(save, layout):
         (ONE.replace(" (", "\n("), ONE),
         (ONE.replace(" (", "("), ONE),
         (ONE.replace("(", "( ").replace(")", " )"), ONE),
-        (f"My treebank (draft)\n\n{ONE}", ONE),
         ("(N owls)", "(TOP (N owls))"),
     ],
 )

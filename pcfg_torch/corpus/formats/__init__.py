@@ -1,4 +1,4 @@
-"""The table of corpus formats. A file has the first one that recognizes its opening lines."""
+"""The table of corpus formats. `judging` weighs the first whose shape a file has against plain text."""
 
 from collections.abc import Callable
 from functools import partial
@@ -6,84 +6,94 @@ from typing import NamedTuple
 
 from pcfg_torch.corpus.formats import (
     brackets,
-    ccgbank,
     columns,
-    conll2012,
     conllu,
-    dependencies,
     discbracket,
     json_trees,
     leaves,
+    lines,
     negra,
-    numbered,
-    penn_pos,
-    sinica,
-    square,
-    tagged,
-    text,
+    notations,
     tiger,
 )
-from pcfg_torch.corpus.formats.file import File, Items, Sample
+from pcfg_torch.corpus.formats.file import File, Items, Sample, most
 from pcfg_torch.corpus.sentence import Sentence
 from pcfg_torch.errors import InputError
 from pcfg_torch.spelling import suggestion
 
 
+def _always(_: Sample) -> bool:
+    return True
+
+
+def _never(_: Sample) -> bool:
+    return False
+
+
+def _has_blanks(sample: Sample) -> bool:
+    is_plus = "global.columns" in sample.first
+    return is_plus or (sample.tabbed and most(sample.rows, lambda row: "_" in row or len(row) == 1))
+
+
 class Format(NamedTuple):
-    recognizes: Callable[[Sample], object]
+    fits: Callable[[Sample], object]
     read: Callable[[File], Items]
+    proves: Callable[[Sample], object] = _always  # whether the shape alone is one that text never has
     write: Callable[[Sentence], str] | None = None
 
 
 FORMATS = {
-    "tiger": Format(tiger.is_tiger, tiger.read_tiger),
+    "tiger": Format(_never, tiger.read_tiger),  # known by its bytes
     "negra": Format(negra.is_negra, negra.read_negra),
-    "sinica": Format(sinica.is_sinica, sinica.read_sinica),
-    "ccgbank": Format(ccgbank.is_ccgbank, ccgbank.read_ccgbank),
-    "json": Format(json_trees.is_json, json_trees.read_json, json_trees.format_json),
-    "conll2012": Format(conll2012.is_conll2012, conll2012.read_conll2012),
-    "conll2008": Format(numbered.is_conll2008, numbered.read_conll2008),
-    "conll2009": Format(numbered.is_conll2009, numbered.read_conll2009),
-    "conllu": Format(conllu.is_conllu, conllu.read_conllu, conllu.format_conllu),
-    "numbered": Format(numbered.is_numbered, numbered.read_numbered),
-    "dependencies": Format(
-        dependencies.is_dependencies, dependencies.read_dependencies, dependencies.format_dependencies
-    ),
+    "sinica": Format(notations.is_sinica, notations.read_sinica),
+    "ccgbank": Format(notations.is_ccgbank, notations.read_ccgbank),
+    "json": Format(json_trees.is_json, json_trees.read_json, _always, json_trees.format_json),
+    "conll2012": Format(columns.is_conll2012, columns.read_conll2012),
+    "conll2008": Format(columns.is_conll2008, columns.read_conll2008, _has_blanks),
+    "conll2009": Format(columns.is_conll2009, columns.read_conll2009, _has_blanks),
+    "conllu": Format(conllu.is_conllu, conllu.read_conllu, _has_blanks, lambda each: conllu.Writer()(each)),
     "discbracket": Format(discbracket.is_discbracket, discbracket.read_discbracket),
-    "bracketed-words": Format(leaves.has_bracketed_words, leaves.read_bracketed_words),
+    "bracketed-words": Format(leaves.has_bracketed_words, leaves.read_bracketed_words, brackets.has_labels),
     "lemmas": Format(leaves.has_lemmas, leaves.read_lemmas),
-    "dashed-lemmas": Format(leaves.has_dashed_lemmas, leaves.read_dashed_lemmas),
-    "brackets": Format(brackets.tree_lines, brackets.read_brackets, brackets.format_brackets),
-    "square": Format(square.has_square_trees, square.read_square),
-    "pos": Format(penn_pos.is_penn_pos, penn_pos.read_penn_pos),
-    "columns": Format(columns.has_columns, columns.read_columns),
-    "tagged": Format(tagged.is_tagged, tagged.read_tagged, tagged.format_tagged),
-    "underscored": Format(
-        tagged.is_underscored, partial(tagged.read_tagged, sign="_"), partial(tagged.format_tagged, sign="_")
+    "dashed-lemmas": Format(partial(leaves.has_lemmas, dashed=True), leaves.read_dashed_lemmas),
+    "brackets": Format(
+        brackets.tree_lines, brackets.read_brackets, brackets.has_labels, brackets.format_brackets
     ),
-    "text": Format(lambda _: True, text.read_text, text.format_text),
+    "square": Format(notations.is_square, notations.read_square, notations.is_latex),
+    "numbered": Format(columns.is_numbered, columns.read_numbered, _never),
+    "dependencies": Format(
+        columns.is_dependencies, columns.read_dependencies, _never, columns.format_dependencies
+    ),
+    "pos": Format(lines.is_penn_pos, lines.read_penn_pos, _never),
+    "tagged": Format(lines.is_tagged, lines.read_tagged, _never, lines.format_tagged),
+    "underscored": Format(
+        partial(lines.is_tagged, sign="_"),
+        partial(lines.read_tagged, sign="_"),
+        _never,
+        partial(lines.format_tagged, sign="_"),
+    ),
+    "columns": Format(columns.is_columns, columns.read_columns, columns.has_chunks),
+    "text": Format(_always, lines.read_text, _never, lines.format_text),
 }
 WRITTEN = tuple(name for name, format in FORMATS.items() if format.write)
 SUFFIX_FORMATS = {
     **dict.fromkeys((".mrg", ".tree", ".trees", ".psd", ".ptb", ".penn", ".gld", ".tst"), "brackets"),
     **dict.fromkeys((".json", ".jsonl"), "json"),
-    ".conllu": "conllu",
+    **dict.fromkeys((".conllu", ".conllup"), "conllu"),
     ".dp": "dependencies",
 }
-
-
-def detect_format(sample: Sample) -> str:
-    return next(name for name, format in FORMATS.items() if format.recognizes(sample))
 
 
 def find_format(name: str) -> Format:
     if name not in FORMATS:
         choices = ", ".join(sorted(FORMATS, key=lambda each: (each not in WRITTEN, each)))
-        raise InputError(f"unknown format {name!r}; choose from {choices}.{suggestion(name, FORMATS)}")
+        hint = " For a table, give --column." if name in ("csv", "tsv") else suggestion(name, FORMATS)
+        raise InputError(f"unknown format {name!r}; choose from {choices}.{hint}")
     return FORMATS[name]
 
 
 def richest_format(sentence: Sentence) -> str:
+    """The format that keeps most of a sentence's annotation."""
     if sentence.tree is not None:
         return "brackets"
     if sentence.heads is not None or (sentence.original or sentence).conllu:
@@ -92,16 +102,20 @@ def richest_format(sentence: Sentence) -> str:
 
 
 class Formatter:
+    """Spells the sentences of one output, by default in the first one's richest format.
+
+    In CoNLL-U, each gets a ``sent_id`` of its own. Any ``figures`` become comments there, and keys in JSON.
+    """
+
     def __init__(self, format: str | None = None) -> None:
         self.format = format
+        self._conllu = conllu.Writer()
 
     def __call__(self, sentence: Sentence, /, **figures: object) -> str:
         self.format = self.format or richest_format(sentence)
         if (spell := find_format(self.format).write) is None:
             raise InputError(f"the format {self.format} is only read; write {', '.join(sorted(WRITTEN))}")
-        if self.format == "json":
-            return json_trees.format_json(sentence, **figures)
-        return "".join(f"# {name} = {value}\n" for name, value in figures.items()) + spell(sentence)
+        return (self._conllu if self.format == "conllu" else spell)(sentence, **figures)
 
 
 def format_sentence(sentence: Sentence, format: str | None = None) -> str:

@@ -1,40 +1,33 @@
-"""Trees in Penn brackets, on one line or indented, among headers, comments, ids and SGML tags."""
+"""Trees in Penn brackets, on one line or indented, among comments, ids and SGML tags."""
 
-import logging
 import re
 from collections.abc import Iterator
 from functools import lru_cache
-from itertools import pairwise
+from itertools import dropwhile, pairwise
 from typing import NamedTuple
 
 from pcfg_torch.corpus.escapes import SPACE, escape_label
-from pcfg_torch.corpus.formats.file import File, Items, Sample, has_tag, is_comment, most
+from pcfg_torch.corpus.formats.file import File, Items, Sample, is_comment, most
 from pcfg_torch.corpus.sentence import Sentence
 from pcfg_torch.corpus.tree import ROOT_LABELS, TOP, Tree, parse_trees
 from pcfg_torch.errors import InputError
 
-_log = logging.getLogger(__name__)
-
 ATOM = f"[^(){SPACE}]++"
 LABEL = rf"[A-Z][^()a-z{SPACE}]*+(?![a-z])"  # what an aside in prose does not start with
 
-_MAX_TITLE_LINES = 10
 _OPENING = rf"(?=\(\s*+(?:\(|$|{ATOM}\s*+(?:\(|$)|{LABEL}\s))"
 _SGML = re.compile(rf"^\s*+(?:<[^<>]*+>\s*+)++{_OPENING}|(?<=\))\s*+(?:</[^<>]*+>\s*+)++$")
 _id_before_tree = re.compile(rf"(?!\()({ATOM}\s|.*?(?:\t|\|\|\|))\s*+{_OPENING}").match
 _is_id = re.compile(r"(\w++ )?(?=\S*\d)[^\s()]++\s*+").fullmatch  # on a line of its own
 _has_empty_node = re.compile(rf"\({ATOM} \)").search
 _opens_root = re.compile(r"\s*(\(\s*(\(|$)|\((TOP|V?ROOT)[\s(])").match
-# Text may start with a bracket too, so a tree must show a label's bracket within another bracket.
-_starts_tree = re.compile(
-    rf"(\(\s*+)*\({ATOM}\s*+\({ATOM}(\s|\(|$)"  # (S (NP
-    rf"|\(\s*+\({ATOM}(\s|$)"  # ( (S
-    rf"|(\(\s*+)++([A-Z][^()\s]*+\s*+\(\s*+)++{ATOM}\s++{ATOM}\s*+\)"  # ( S ( N dogs )
-    rf"|\({LABEL}(\s++{ATOM})++\s*+\({LABEL}\s"  # (S the (N
-    rf"|\(\(\)\)$|\({LABEL} \)$"
-).match
-# "(S", or "(N dogs)"
-_is_flat_tree = re.compile(rf"\(({ATOM})?$|(\([A-Z][^()\s]*+(\s++{ATOM})++\)\s*+)++$").match
+_is_nested = re.compile(r"\([^()]*+\(").search
+_is_tuple = re.compile(r"""\(+(['"]).+?\1, \(?['"]""").match  # as Python prints one
+# A label's bracket within another, as in "(S the (N" and "( S ( N"; or a tree of one bracket or of none.
+_holds_tree = re.compile(
+    rf"\((?:{ATOM}[^()]*+|\s*+)\((?=[^()\s]*[\w\s$]){ATOM}([\s(]|$)|(\(\s++[A-Z][^()\s]*+\s++){{2}}"
+    rf"|^(\(\(\)\) ?)++$|^\({LABEL}([^()]*+\)( \(|$)|$)"
+).search
 
 # Tried only on a tree that does not read as it stands, where brackets that are words are not spelt -LRB-.
 _TAG = rf"\(({ATOM}|\$\(|[()])[ \t]++"
@@ -61,47 +54,71 @@ def tree_lines(sample: Sample) -> list[str]:
     texts = [text for text in texts if not is_comment(text)]
     if most(texts, _id_before_tree):
         texts = [text[name.end() :] if (name := _id_before_tree(text)) else text for text in texts]
-    first = next((index for index, text in enumerate(texts) if text.startswith("(")), len(texts))
-    titles, texts = texts[:first], texts[first:]
-    if first > _MAX_TITLE_LINES or not most(texts, lambda text: text[0] == "(" or text[-1] == ")"):
+    texts = [text for text in texts if not _is_id(text)]
+    if not most(texts, lambda text: text[0] == "(" or text[-1] == ")") or _is_tuple(texts[0]):
         return []
-    if re.match(r"""\(+(['"]).+?\1, """, texts[0]):  # Python's tuples
-        return []
-    if any(map(_starts_tree, texts)):
-        is_aside = titles and not re.match(rf"\(\s*+(\(|$|{LABEL})", texts[0]) and len(texts) <= len(titles)
-        return [] if is_aside or _lack_labels(" ".join(texts[:10])) else texts
-    flat = not titles and _is_flat_tree(texts[0]) and all(text[0] == "(" or text[-1] == ")" for text in texts)
-    return texts if flat and any(re.match(rf"\({LABEL}", text) for text in texts) else []
+    text = " ".join(dropwhile(lambda text: text[0] != "(", texts))[:5000]
+    is_aside = any(text[0] != "(" for text in texts) and not _is_nested(text)
+    return texts if _holds_tree(text) and not is_aside else []
 
 
-def _lack_labels(text: str) -> bool:
-    """In ``((old owls) hoot)`` the first word of each bracket would be lost as its label."""
-    if not re.search(r"\(\s*\(", text) or most(re.findall(rf"\(({ATOM})", text), str.isupper, 0.3):
-        return False
-    return bool(re.search(rf"\)\s*{ATOM}", text) or not re.search(rf"\({ATOM}\s*+\(|\(\(\)\)", text))
+def has_labels(sample: Sample) -> bool:
+    """Whether capitals follow the brackets at once, as neither asides, unlabelled trees nor Lisp have them."""
+    text = " ".join(tree_lines(sample))[:5000] + " "
+    labels = [label for label in re.findall(rf"\(({ATOM})\s", text) if label.lower() != label.upper()]
+    if not _is_nested(text):  # flat, as a (LOUD NOISE) is
+        return most(labels, {"S", "N", *ROOT_LABELS}.__contains__)
+    has_phrases = bool(re.search(rf"\({ATOM}\s+\(", text))
+    return most(labels, str.isupper) or (
+        has_phrases and most(labels, lambda each: not each[0].islower(), 0.7)
+    )
 
 
 def read_brackets(file: File) -> Items:
-    words = [token[:60].rstrip(")]") for token in file.sample.tokens[:200] if token[0] not in "([)]"]
-    if len(words) > 2 and most(words, lambda word: has_tag(word) and "##" not in word):
-        file.warn("the trees' words seem to carry tags", " ".join(words[:5]), "write each as (TAG word)")
+    tops: set[str] = set()  # the labels that have started trees
+    is_flush = False  # whether the parts of a tree have stood unindented
     for block in _blocks(file):
+        margin = _indent(block.lines[0])
+        starts = [index for index, line in enumerate(block.lines) if index and _opens_at(line, margin)]
         try:
             yield from _sentences(file, block)
+            is_flush = is_flush or bool(starts)
+            tops.add(_label(block.lines[0]))
         except InputError as error:
-            lines = block.lines
-            if _opens_root(lines[0]):
-                yield error
-                continue
-            # With no root label to show where trees start, an unclosed one has swallowed those after it.
-            margin = _indent(lines[0])
-            lines = ["" if is_comment(line) else line for line in lines]
-            starts = [0, *(index for index, line in enumerate(lines) if index and _opens_at(line, margin))]
-            for start, end in pairwise([*starts, len(lines)]):
-                try:
-                    yield from _sentences(file, _Block(lines[start:end], block.first_line + start))
-                except InputError as own_error:
-                    yield own_error
+            yield from _after_damage(file, block, error, starts, tops, is_flush)
+
+
+def _after_damage(
+    file: File, block: _Block, error: InputError, starts: list[int], tops: set[str], is_flush: bool
+) -> Items:
+    """An unclosed tree swallows those after it. They are read only where they cannot be its parts."""
+    lines = ["" if is_comment(line) else line for line in block.lines]
+    if _opens_root(lines[0]) or not _depth(lines):
+        starts = []
+    # A surplus of closing brackets may be the rest of a tree that closed too soon.
+    tops = {*tops, *ROOT_LABELS, _label(lines[0]) if _depth(lines) >= 0 or not tops else ""}
+    pieces = [_Block(lines[a:b], block.first_line + a) for a, b in pairwise([0, *starts, len(lines)])]
+    if (starts and is_flush) or any(_depth(each) and _label(each[0]) not in tops for each, _, _ in pieces):
+        raise file.error(
+            f"{error.reason} (--skip-bad cannot tell this file's trees from their parts)", error.line
+        )
+    if not starts:
+        yield error
+    for piece in pieces if starts else ():
+        try:
+            if _label(piece.lines[0]) not in tops:
+                raise file.error("this may be a part of the unclosed tree above it", piece.first_line)
+            yield from _sentences(file, piece)
+        except InputError as own_error:
+            yield own_error
+
+
+def _label(line: str) -> str:
+    return found[1] if (found := re.match(r"\s*+\(\s*+([^()\s=-]*)", line)) else ""
+
+
+def _depth(lines: list[str]) -> int:
+    return sum(line.count("(") - line.count(")") for line in lines)
 
 
 def _indent(line: str) -> int:
@@ -113,9 +130,9 @@ def _opens_at(line: str, margin: int) -> bool:
 
 
 def _blocks(file: File) -> Iterator[_Block]:
-    """Group lines by tree, so that a bad tree spoils no other, and leave out headers and comments."""
+    """Group lines by tree, so that a bad tree spoils no other, and leave out comments."""
     lines: list[str] = []
-    first_line = depth = margin = title_line = 0
+    first_line = depth = margin = 0
     block_id, own_line_id, has_ids = None, None, False
     for number, line in enumerate(file.lines, 1):
         if "<" in line:
@@ -135,16 +152,11 @@ def _blocks(file: File) -> Iterator[_Block]:
         elif (block_id or not first_line) and _is_id(text):
             own_line_id = text.strip()
             continue
-        elif not first_line and not text.startswith("(") and "))" not in text:
-            title_line = number
-            continue
         else:
             starts_tree = not lines or (_indent(line) <= margin and not text.startswith(")"))
         if starts_tree:
             if lines:
                 yield _Block(lines, first_line, block_id)
-            if title_line and not first_line:
-                _log.warning("%s: took the text up to line %d for a header", file.name, title_line)
             lines, first_line, depth, margin = [], number, 0, _indent(line)
             block_id, own_line_id = name[1].strip(SPACE + ":|") if name else own_line_id, None
         lines.append(line)

@@ -1,110 +1,161 @@
-"""A word and then its annotation on each line, as in the CoNLL tasks of 2000 to 2005 and in taggers' output."""
+"""A word a line, in the layouts of the CoNLL tasks and of taggers' and parsers' output. CoNLL-U has its own file."""
 
 import re
-from functools import partial
+from collections.abc import Callable, Sequence
+from itertools import pairwise
 
+from pcfg_torch.corpus.escapes import split_tokens
 from pcfg_torch.corpus.formats.file import File, Items, Sample, are_lemmas, most, split_columns
-from pcfg_torch.corpus.formats.rows import (
-    Rows,
-    checked_words,
-    is_chunk_tag,
-    is_tree_part,
-    optional,
-    read_paragraphs,
-    tag_column,
-    tree_of,
-)
+from pcfg_torch.corpus.formats.rows import MANY, Layout, cells, is_tree_part, paragraph, read_rows
 from pcfg_torch.corpus.sentence import Sentence
 
-_DOCUMENT = "-DOCSTART-"
-_LONGEST = 500
+_is_chunk_tag = re.compile(r"O|[BIESLU]-\S+").fullmatch
+_is_number = re.compile(r"(\d+_)?\d+").fullmatch
 
 
-def _word_rows(sample: Sample) -> list[list[str]]:
-    return [row for row in sample.rows if row[0] != _DOCUMENT]
+def _columns(sample: Sample) -> list[tuple[str, ...]]:
+    return list(zip(*(row for row in sample.rows if len(row) >= sample.width), strict=False))
 
 
-def _width(rows: list[list[str]]) -> int:
-    """How many columns most rows have, at least."""
-    return sorted(map(len, rows))[(len(rows) - 1) // 2] if rows else 0
+def _tag_column(columns: Sequence[Sequence[str]], word: int, end: int) -> int | None:
+    """The first column before ``end`` that holds parts of speech or, failing that, chunk tags."""
+    chunks = None
+    for index in range(word + 1, end):
+        column = columns[index]
+        if most(column, _is_chunk_tag, 0.9):
+            chunks = chunks or index
+        elif not most(column, lambda cell: cell in "_-" or is_tree_part(cell), 0.9) and not are_lemmas(
+            list(zip(columns[word], column, strict=True))
+        ):
+            return index
+    return chunks
 
 
-def has_columns(sample: Sample) -> bool:
-    return _has_chunks(sample) or _has_tags(sample)
-
-
-def _has_chunks(sample: Sample) -> bool:
+def has_chunks(sample: Sample) -> bool:
     """Whether some column holds chunks or brackets, which no text does."""
-    if sample.first.startswith(_DOCUMENT):
-        return True
-    rows = _word_rows(sample)
-    for index in range(1, min(_width(rows), 8)):
-        column = [row[index] if len(row) > index else "" for row in rows]
-        if most(column, lambda cell: is_chunk_tag(cell) or is_tree_part(cell), 0.8):
-            return any(len(cell) > 2 for cell in column) or len(rows) > 4
-    return False
-
-
-def _has_tags(sample: Sample) -> bool:
-    rows = _word_rows(sample)
-    width = _width(rows)
-    if len(rows) < 3 or not 2 <= width <= 6 or not most(rows, lambda row: len(row) == width, 0.8):
-        return False
-    rows = [row for row in rows if len(row) == width]
-    index = tag_column(rows, 0, width)
-    if index is None or not most(rows, lambda row: " " not in "".join(row).strip(), 0.8):
-        return False
-    tags = [row[index] for row in rows]
-    if sample.tabbed and any(are_lemmas([(row[0], row[other]) for row in rows]) for other in range(1, width)):
-        return True
-    if not most(tags, str.isupper):
-        return False
-    # Between spaces these might be very short sentences, unless the words and the tags are unlike throughout.
-    return sample.tabbed or (
-        not any(map(str.islower, tags))
-        and most(rows, lambda row: not row[0].isupper())
-        and most(tags, lambda tag: len(tag) > 1)
-        and len(set(tags)) > 2
+    return sample.first.startswith("-DOCSTART-") or any(
+        most(column, lambda cell: _is_chunk_tag(cell) or is_tree_part(cell), 0.8)
+        and max(map(len, column)) > 2
+        for column in _columns(sample)[1:8]
     )
 
 
+def is_columns(sample: Sample) -> bool:
+    """Between spaces these might be short sentences, but for tags in capitals or a full stop that starts a row."""
+    if not most(sample.rows, lambda row: len(row) == sample.width and " " not in "".join(row), 0.8):
+        return has_chunks(sample)
+    columns = _columns(sample)
+    tag = _tag_column(columns, 0, sample.width)
+    words, tags = columns[0], columns[tag or 0]
+    are_few = sample.tabbed and (len(columns) > 2 or 2 * len(set(tags)) <= len(set(words)))
+    has_tags = tag and (are_few or (most(tags, str.isupper) and not most(words, str.isupper, 0.9)))
+    has_stops = len(words) > 2 and not {*".,。"}.isdisjoint(words) and any(map(str.isalpha, words))
+    return bool(has_tags or has_stops or has_chunks(sample))
+
+
 def read_columns(file: File) -> Items:
-    rows = _word_rows(file.sample)
-    width = _width(rows)
-    tag = 1 if width == 2 and not are_lemmas([row for row in rows if row[1:]]) else tag_column(rows, 0, width)
+    columns, width = _columns(file.sample), max(1, file.sample.width)
+    tag = _tag_column(columns, 0, len(columns))
     # Clauses, names and roles are bracketed in the same way, but only a parse has such phrases.
-    trees = [i for row in rows for i, cell in enumerate(row) if i and re.match(r"\(.*\([NVP]P[*(]", cell)]
-    has_roles = any(is_tree_part(cell) for row in rows for cell in row[2:])  # a column for each verb
-    needed = max(2, (tag or 0) + 1, *(index + 1 for index in trees[:1])) if has_roles else width
-    return read_paragraphs(file, partial(_sentence, needed=needed, tag=tag, tree=trees[0] if trees else None))
+    tree = next(
+        (i for i, each in enumerate(columns) if i and re.search(r"\([NVP]P[*(]", " ".join(each))), None
+    )
+    has_roles = any(is_tree_part(cell) for column in columns[2:] for cell in column)  # a column for each verb
+    widths = range(max(tag or 1, tree or 1) + 1, MANY) if has_roles else range(width, width + 1)
+    return read_rows(file, Layout("the word first", widths, (0, tag, None, None, tree)))
 
 
-def _is_comment(text: str) -> bool:
-    """``#`` is also a word, and starts a hashtag."""
-    fields = split_columns(text)[1:]
-    is_prose = "=" in fields or not any(is_chunk_tag(last) or not last.islower() for last in fields[-1:])
-    return text.startswith(_DOCUMENT) or ("\t" not in text and is_prose)
+def is_dependencies(sample: Sample) -> bool:
+    rows = [row for row in sample.rows if len(row) in (3, 4) and row[2].strip().isdecimal()]
+    is_rooted = any(row[2] == "0" and row[1].isalnum() for row in rows)
+    return 2 * len(rows) >= len(sample.rows) and (sample.tabbed or is_rooted)
 
 
-def _sentence(file: File, rows: Rows, needed: int, tag: int | None, tree: int | None) -> Sentence | None:
-    rows = [(n, text) for n, text in rows if not (text.startswith(("#", _DOCUMENT)) and _is_comment(text))]
-    if not rows:
-        return None
-    table, numbers = [split_columns(text) for _, text in rows], [number for number, _ in rows]
-    width = max(needed, _width(table))
-    for fields, number in zip(table, numbers, strict=True):
-        if len(fields) != width:
-            raise file.error(
-                f"expected {width} columns, the word first, and found {len(fields)}; "
-                "is the file truncated? For plain text give --format text",
-                number,
-            )
-    if len(table) > _LONGEST:
-        file.note(f"Sentences of over {_LONGEST} words, which may lack blank lines", table[0][0], numbers[0])
-    columns = list(zip(*table, strict=True))
-    words, tags = checked_words(file, columns[0], numbers), None if tag is None else optional(columns[tag])
-    if tree is not None and tags:
-        return Sentence.from_tree(
-            tree_of(file, words, tags, columns[tree], numbers), None, file.name, numbers[0]
-        )
-    return Sentence(words, tags, file=file.name, line=numbers[0])
+def read_dependencies(file: File) -> Items:
+    if file.sample.width == 2:
+        return read_columns(file)
+    return read_rows(file, Layout("word, tag, head and perhaps relation", range(3, 5), (0, 1, 2, 3)))
+
+
+def format_dependencies(sentence: Sentence) -> str:
+    if sentence.heads is None and sentence.words:
+        raise sentence.error("this sentence has no heads to write as dependencies; choose another format")
+    columns = (sentence.words, sentence.tags, sentence.heads)
+    return paragraph(zip(*(cells(column, len(sentence), spaces=True) for column in columns), strict=True))
+
+
+def is_numbered(sample: Sample) -> bool:
+    numbers = [int(row[0][:9]) for row in sample.rows if row[0].isdecimal() and len(row) > 2]
+    counts_up = most(list(pairwise(numbers)), lambda pair: pair[1] in (1, pair[0] + 1), 0.8) and 2 in numbers
+    return counts_up and 2 * len(numbers) > len(sample.rows)
+
+
+def read_numbered(file: File) -> Items:
+    """Number and word, then whichever columns look like tags and heads, and relations after the heads."""
+    columns = _columns(file.sample)
+    head = next((i for i in range(2, len(columns)) if most(columns[i], str.isdecimal, 0.7)), None)
+    places = (1, _tag_column(columns, 1, head or len(columns)), head, head and head + 1)
+    fewest = max(1, *(place or 0 for place in places[:3])) + 1
+    return read_rows(file, Layout("number, word and more", range(fewest, MANY), places, 0))
+
+
+def _fits(sample: Sample, width: int, test: Callable[[list[str]], object]) -> bool:
+    rows = [row for row in sample.rows if row[0][0] != "#"]
+    is_plus = "global.columns" in sample.first
+    return not is_plus and most(
+        rows, lambda row: len(row) >= width and _is_number(row[0]) and not row[6].isdecimal() and test(row)
+    )
+
+
+def is_conll2008(sample: Sample) -> bool:
+    return _fits(sample, 11, lambda row: row[8].isdecimal() and row[9] != "_" and not row[9].isdecimal())
+
+
+def read_conll2008(file: File) -> Items:
+    """Heads are between the split forms, in which a hyphenated word is several, with tags of their own."""
+
+    def tagged(line: str) -> str:
+        row = split_columns(line.strip())
+        if len(row) > 7 and row[1] == row[5] and row[3] != "_":
+            row[7] = row[3]
+        return "\t".join(row)
+
+    return read_rows(file.rewritten(tagged), Layout("CoNLL-2008", range(10, MANY), (5, 7, 8, 9), 0))
+
+
+def is_conll2009(sample: Sample) -> bool:
+    return _fits(sample, 12, lambda row: all(head.isdecimal() or head == "_" for head in row[8:10]))
+
+
+def read_conll2009(file: File) -> Items:
+    """Each gold column is followed by a predicted one, which fills its blanks."""
+
+    def filled(line: str) -> str:
+        row = split_columns(line.strip())
+        for gold in (4, 8, 10) if len(row) > 11 else ():
+            row[gold] = row[gold + (row[gold] == "_")]
+        return "\t".join(row)
+
+    return read_rows(file.rewritten(filled), Layout("CoNLL-2009", range(12, MANY), (1, 4, 8, 10), 0))
+
+
+def is_conll2012(sample: Sample) -> bool:
+    rows = [row for row in sample.rows if row[0][0] != "#"]
+    has_parse = any("(" in part and is_tree_part(part) for row in rows for part in row[5:6])
+    return (has_parse or sample.first.startswith("#begin document")) and most(
+        rows, lambda row: len(row) > 3 and (row[1] + row[2]).isdecimal()
+    )
+
+
+def read_conll2012(file: File) -> Items:
+    """OntoNotes, as the tasks of 2011 and 2012 gave it."""
+
+    def spaced(line: str) -> str:
+        row = [] if line.startswith("#") else split_tokens(line)
+        if row[3:4] == ["[WORD]"]:
+            raise file.error("this is a skeleton, with no words; make the _conll files from OntoNotes first")
+        return " ".join(row[:6])
+
+    tag = 4 if any(cell.isupper() for row in file.sample.rows for cell in row[4:5]) else None
+    layout = Layout("document, part, number, word, tag and parse", range(4, 7), (3, tag, None, None, 5))
+    return read_rows(file.rewritten(spaced), layout)

@@ -1,110 +1,207 @@
-"""CoNLL-U, and the CoNLL-X of 2006 and 2007. A sentence keeps its lines, so writing it back loses nothing."""
+"""CoNLL-U, CoNLL-U Plus and CoNLL-X. A sentence keeps its lines, so writing it back loses nothing."""
 
+import os
 import re
-from collections.abc import Sequence
-from functools import partial
+from collections import Counter
+from collections.abc import Mapping, Sequence
 
-from pcfg_torch.corpus.escapes import SPACE, escape
-from pcfg_torch.corpus.formats.file import File, Items, Sample, most, split_columns
-from pcfg_torch.corpus.formats.numbered import is_number, word_rows
-from pcfg_torch.corpus.formats.rows import Rows, cells, headed_sentence, optional, paragraph, read_paragraphs
+from pcfg_torch.corpus.escapes import escape, plain_brackets
+from pcfg_torch.corpus.formats.file import File, Items, Sample, attempt, most, split_columns, usual_width
+from pcfg_torch.corpus.formats.rows import Layout, Rows, cells, paragraph, paragraphs, sentence_of
 from pcfg_torch.corpus.punctuation import UNIVERSAL_TAGS
 from pcfg_torch.corpus.sentence import Sentence
 
+Row = dict[str, str]
+
+_NAMES = ("ID", "FORM", "LEMMA", "UPOS", "XPOS", "FEATS", "HEAD", "DEPREL", "DEPS", "MISC")
 _is_universal = frozenset(UNIVERSAL_TAGS.split()).__contains__
+_is_number = re.compile(r"\d+([-.]\d+)?").fullmatch  # of a word, a range of words or an empty node
 _sentence_id = re.compile(r"#\s*sent_id\s*=?\s*(.*\S)").match
-_COLUMNS = 10
-_FORM, _UPOS, _XPOS, _HEAD, _RELATION, _ENHANCED = 1, 3, 4, 6, 7, 8
+_header = re.compile(r"#\s*global\.columns\s*=(.*)").match
 
 
 def is_conllu(sample: Sample) -> bool:
-    def fits(row: list[str]) -> bool:
-        if len(row) < 8 or not is_number(row[0]):
-            return False
-        if sample.tabbed:
-            return row[_HEAD].isdecimal() or row[_HEAD] == "_" or (len(row) == _COLUMNS and "_" in row)
-        return len(row) == _COLUMNS and (row[_HEAD].isdecimal() or "_" in row)
+    def fits(row: list[str]) -> object:
+        is_wide = len(row) == len(_NAMES) or (sample.tabbed and len(row) > 7)
+        return is_wide and _is_number(row[0]) and (row[6].isdecimal() or "_" in row)
 
-    return most(sample.rows, fits)
+    return any(map(_header, sample.texts)) or most([row for row in sample.rows if row[0][0] != "#"], fits)
+
+
+def _names(lines: Sequence[str]) -> tuple[str, ...] | None:
+    return next(
+        (tuple(found[1].split()) for text in lines if text[0] == "#" and (found := _header(text))), None
+    )
 
 
 def read_conllu(file: File) -> Items:
-    """Multiword ranges and empty nodes are not words. A whole file may lack the last two columns, or add some."""
-    widths = sorted(len(row) for row in file.sample.rows if is_number(row[0])) or [_COLUMNS]
-    usual = widths[len(widths) // 2]
-    fewest, at_most = usual if usual in (8, 9) else _COLUMNS, float("inf") if usual > _COLUMNS else _COLUMNS
-    return read_paragraphs(file, partial(_sentence, fewest=fewest, at_most=at_most))
+    """Where no header names the columns, a whole file may lack the last two, or add some."""
+    width = usual_width([row for row in file.sample.rows if _is_number(row[0])])
+    widths = range(width if width in (8, 9) else 10, 1000 if width > 10 else 11)
+    header: Rows = []
+    for rows in paragraphs(file.lines, numbered=True):
+        own = [row for row in rows if row[1][0] == "#" and _header(row[1])]
+        header = own or header
+        yield from attempt(_sentence, file, rows if own else header + rows, widths)
 
 
-def _sentence(file: File, rows: Rows, fewest: int = 8, at_most: float = float("inf")) -> Sentence | None:
-    table, numbers = word_rows(file, rows, fewest, at_most, "CoNLL-U")
-    if not table:
-        return None
-    _, words, _, upos, xpos, _, heads, relations, *_ = zip(*table, strict=False)
-    tags, specific = (upos, optional(xpos)) if optional(upos) else (xpos, None)
+def _sentence(file: File, rows: Rows, widths: range = range(8, 1000)) -> Sentence | None:
     lines = tuple([text for _, text in rows])
-    names = [found[1] for text in lines if text[0] == "#" and (found := _sentence_id(text))]
-    name = names[-1] if names else None
-    return headed_sentence(file, numbers, words, tags, heads, relations, xpos=specific, id=name, conllu=lines)
+    comments = [text for text in lines if text[0] == "#"]
+    if names := _names(comments):
+        if not {"ID", "FORM"} <= set(names):
+            raise file.error("global.columns must name ID and FORM; add them", rows[0][0])
+        widths = range(len(names), len(names) + 1)
+    at = {name: index for index, name in enumerate(names or _NAMES)}.get
+    layout = Layout("CoNLL-U", widths, [at("FORM"), at("UPOS"), at("HEAD"), at("DEPREL")], at("ID"))
+    name = next((found[1] for text in reversed(comments) if (found := _sentence_id(text))), None)
+    return sentence_of(file, rows, layout, at("XPOS"), id=name, conllu=lines)
 
 
-def format_conllu(sentence: Sentence) -> str:
-    if not sentence.words:
-        return "\n"
-    source = sentence.original or sentence
-    kept = sentence.kept or range(len(sentence))
-    lines = source.conllu or ()
-    as_read = _sentence(File("", (), Sample(())), list(enumerate(lines)))
-    if as_read is None or len(as_read) != len(source):  # the lines, if any, are of other words
-        return paragraph(
-            _comments([], sentence) + _word_rows(sentence, [["_"] * _COLUMNS for _ in sentence.words])
+class Writer:
+    """One output: its columns are those of its first sentence, and no id stands twice in it."""
+
+    def __init__(self) -> None:
+        self.names: Sequence[str] = ()
+        self.ids: Counter[str] = Counter()
+        self.first_file: str | None = None
+
+    def __call__(self, sentence: Sentence, /, **figures: object) -> str:
+        if not sentence.words:
+            return ""
+        source = sentence.original or sentence
+        as_read = _sentence(File(""), list(enumerate(source.conllu or ())))
+        lines = (
+            source.conllu or () if as_read and len(as_read) == len(source) else ()
+        )  # or they are of other words
+        names = _names(lines) or _NAMES
+        is_first, comments = not self.names, [text for text in lines if text[0] == "#" and not _header(text)]
+        if is_first:
+            self.names, self.first_file = names, sentence.file
+        is_raw = not figures and (sentence.cleaning is None or sentence.cleaning.is_raw)
+        if is_raw and names == self.names and _is_same(sentence, as_read):
+            padding = ["_", "_"] if names is _NAMES else []
+            return paragraph(
+                [text] if text[0] == "#" else (row := split_columns(text)) + padding[: max(0, 10 - len(row))]
+                for text in lines
+                if is_first or not _header(text)
+            )
+
+        rows = [dict(zip(names, split_columns(text), strict=False)) for text in lines if text[0] != "#"]
+        rows = _updated(
+            rows or [{"ID": str(n + 1)} for n in range(len(source))], sentence, as_read if lines else None
         )
-    rows = [[text] if text[0] == "#" else [*split_columns(text), "_", "_"][:_COLUMNS] for text in lines]
-    comments = _comments([row for row in rows if len(row) == 1], sentence)
-    rows = [row for row in rows if len(row) > 1]
-    if sentence == as_read:
-        return paragraph(comments + rows)
-    if (sentence.heads, sentence.relations) != (as_read.heads, as_read.relations) or len(kept) < len(source):
-        # The enhanced graph no longer fits.
-        rows = [[*row[:_ENHANCED], "_", row[-1]] for row in rows if "." not in row[0]]
-    if len(kept) < len(source):
-        comments = [row for row in comments if not re.match(r"#\s*text\s*=", row[0])]
-        rows = _renumbered(rows, kept)
-    _word_rows(sentence, [row for row in rows if row[0].isdecimal()])
-    return paragraph(comments + rows)
+        needed = dict.fromkeys(name for row in rows for name, cell in row.items() if cell != "_")
+        if lacking := [name for name in needed if name not in self.names]:
+            if not is_first:
+                raise sentence.error(
+                    f"the output has no column {lacking[0]}; write each kind of file by itself"
+                )
+            self.names = (*names, *lacking)
+        notes = {"sent_id": self._id(sentence, figures.get("rank")), "text": _text(rows), **figures}
+        notes |= {f"meta::{name}": value for name, value in (sentence.columns or {}).items()}
+        if (
+            lines
+            and as_read
+            and list(map(plain_brackets, as_read.words)) == list(map(plain_brackets, sentence.words))
+        ):
+            notes = {
+                key: value for key, value in notes.items() if key != "text" or key not in map(_key, comments)
+            }
+        header = [f"# global.columns = {' '.join(self.names)}"] * (is_first and self.names is not _NAMES)
+        table = ([row.get(name) or "_" for name in self.names] for row in rows)
+        return paragraph([*([text] for text in header + _noted(comments, notes)), *table])
+
+    def _id(self, sentence: Sentence, rank: object) -> str:
+        """The sentence's own, or its line. The format allows no white space, and one slash."""
+        file = "" if sentence.file in (None, self.first_file) else f"{os.path.basename(sentence.file or '')}:"
+        name = sentence.id or f"{file}{sentence.line or len(self.ids) + 1}"
+        name = escape(name, "".join(filter(str.isspace, name)) + "/" * (name.count("/") > 1))
+        unique = name = f"{name}.{rank}" if rank else name
+        while unique in self.ids:
+            self.ids[name] += 1
+            unique = f"{name}-{self.ids[name]}"
+        self.ids[unique] = 1
+        return unique
 
 
-def _comments(rows: list[list[str]], sentence: Sentence) -> list[list[str]]:
-    if not sentence.id or any((found := _sentence_id(row[0])) and found[1] == sentence.id for row in rows):
-        return rows
+def _is_same(sentence: Sentence, as_read: Sentence | None) -> bool:
+    def values(each: Sentence) -> tuple[object, ...]:
+        return (
+            list(map(plain_brackets, each.words)),
+            each.tags,
+            each.heads,
+            each.relations,
+            each.xpos,
+            each.id,
+        )
+
+    return as_read is not None and values(sentence) == values(as_read)
+
+
+def _key(comment: str) -> str:
+    return "sent_id" if _sentence_id(comment) else comment[1:].partition("=")[0].strip()
+
+
+def _noted(comments: Sequence[str], notes: Mapping[str, object]) -> list[str]:
+    """Each note takes the place of the comment of its name, or follows the comments."""
+    new = {key: " ".join(re.split(r"[^\S\u00a0 ]+", f"# {key} = {value}")) for key, value in notes.items()}
+    return [*(new.pop(_key(text), text).rstrip() for text in comments), *new.values()]
+
+
+def _text(rows: Sequence[Row]) -> str:
+    parts, covered = [], 0
+    for row in rows:
+        if "." not in row["ID"] and (last := int(row["ID"].rpartition("-")[2][:9])) > covered:
+            parts += [row["FORM"], "" if "SpaceAfter=No" in row.get("MISC", "").split("|") else " "]
+            covered = last
+    return "".join(parts[:-1])
+
+
+def _updated(rows: list[Row], sentence: Sentence, as_read: Sentence | None) -> list[Row]:
+    """The rows, with the sentence's own annotation, and the rest wherever it still holds."""
+    source = sentence.original or sentence
+    if as_read and (source.heads, source.relations) != (as_read.heads, as_read.relations):
+        rows = [
+            row | {"DEPS": "_"} for row in rows if "." not in row["ID"]
+        ]  # the enhanced graph no longer fits
+    if sentence.kept is not None and len(sentence) < len(source):
+        rows = _renumbered(rows, sentence.kept)
+    relations = sentence.relations or (
+        sentence.heads and ["dep" if head else "root" for head in sentence.heads]
+    )
+    if relations and all(each.islower() or each == "ROOT" for each in relations):
+        relations = [each.lower() for each in relations]
+    columns = {"FORM": sentence.words, "HEAD": sentence.heads, "DEPREL": relations}
+    if sentence.xpos is not None or sentence.tags is None:
+        columns |= {"UPOS": sentence.tags, "XPOS": sentence.xpos}
+    elif not as_read or sentence.tags != as_read.tags:
+        columns["UPOS" if all(map(_is_universal, sentence.tags)) else "XPOS"] = sentence.tags
+    words = [row for row in rows if row["ID"].isdecimal()]
+    for name, column in columns.items():
+        for row, cell in zip(words, cells(column, len(words), spaces=name == "FORM"), strict=True):
+            if name != "FORM" or plain_brackets(row.get(name, "")) != cell:
+                row[name] = cell
     return [
-        [f"# sent_id = {escape(sentence.id, SPACE[1:])}"],
-        *(row for row in rows if not _sentence_id(row[0])),
+        row | {"DEPS": f"{row['HEAD']}:{row['DEPREL']}"} if row.get("DEPS") == "" else row for row in rows
     ]
 
 
-def _renumbered(rows: list[list[str]], kept: Sequence[int]) -> list[list[str]]:
-    """The rows of the kept words, and of the ranges that lost none."""
-    numbers = {index + 1: number for number, index in enumerate(kept, 1)}
+def _renumbered(rows: list[Row], kept: Sequence[int]) -> list[Row]:
+    """The rows of the kept words, and of the ranges that lost none. Enhanced edges that lost an end become ""."""
+    numbers = {"0": 0} | {str(index + 1): number for number, index in enumerate(kept, 1)}
     renumbered = []
     for row in rows:
-        ends = [int(end[:9]) for end in row[0].split("-")]
-        if all(end in numbers for end in ends) and numbers[ends[-1]] - numbers[ends[0]] == ends[-1] - ends[0]:
-            renumbered.append(["-".join(str(numbers[end]) for end in ends), *row[1:]])
+        first, last = (row["ID"].split("-") * 2)[:2]
+        if first in numbers and last in numbers and numbers[last] - numbers[first] == int(last) - int(first):
+            new = row | {"ID": "-".join(str(numbers[end]) for end in row["ID"].split("-"))}
+            if str(int(last) + 1) not in numbers:  # what followed with no space is gone
+                new["MISC"] = "|".join(
+                    each for each in row.get("MISC", "_").split("|") if each != "SpaceAfter=No"
+                )
+            if row.get("DEPS", "_") != "_":
+                edges = [edge.partition(":") for edge in row["DEPS"].split("|")]
+                is_whole = all(head in numbers for head, _, _ in edges)
+                new["DEPS"] = "|".join(f"{numbers[head]}:{label}" for head, _, label in edges if is_whole)
+            renumbered.append(new)
     return renumbered
-
-
-def _word_rows(sentence: Sentence, rows: list[list[str]]) -> list[list[str]]:
-    """Write the sentence's own annotation into its words' rows."""
-    relations = sentence.relations
-    if relations is None and sentence.heads is not None:
-        relations = ["dep" if head else "root" for head in sentence.heads]
-    columns = {0: range(1, len(rows) + 1), _FORM: sentence.words, _HEAD: sentence.heads, _RELATION: relations}
-    if sentence.xpos is not None or sentence.tags is None:
-        columns |= {_UPOS: sentence.tags, _XPOS: sentence.xpos}
-    else:
-        columns[_UPOS if all(map(_is_universal, sentence.tags)) else _XPOS] = sentence.tags
-    for index, column in columns.items():
-        for row, cell in zip(rows, cells(column, len(rows)), strict=True):
-            row[index] = cell
-    return rows

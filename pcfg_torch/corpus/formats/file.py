@@ -1,6 +1,5 @@
 """A corpus file as each format sees it: first lines to know it by, and then all its lines."""
 
-import logging
 import re
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -13,28 +12,24 @@ from pcfg_torch.corpus.sentence import Sentence
 from pcfg_torch.corpus.tree import MAX_DEPTH
 from pcfg_torch.errors import InputError
 
-_log = logging.getLogger(__name__)
-
 Items = Iterator[Sentence | InputError]  # a reader yields each sentence, or the error in it
 
-SAMPLE_LINES = 40
+SAMPLE_LINES = 100
 _SAMPLE_WIDTH = 2000
 
 is_comment = re.compile(r"\*x\*|#(?!\S+\t\()|[%;]|//|/\*|<(?!.*>\s*\(\s*[^()\s]*\s*\().*>\s*$").match
 is_sgml_tag = re.compile(r"(</?[A-Za-z?!][^<>\t]*>)++\s*$").match
-has_tag = re.compile(r"[^\W_].*?(?:[/_|#\\^:][A-Z][A-Z$\d+-]*|\([A-Z]\w{0,5}\)|\|\S+)").fullmatch
 
 
 class Sample:
-    """The first lines of a file, stripped, without the blank ones or the middles of the very long."""
+    """The first lines of a file. `texts` are stripped, without the blank ones or the middles of the very long."""
 
-    def __init__(self, lines: Sequence[str]) -> None:
+    def __init__(self, lines: Sequence[str] = ()) -> None:
         self.lines = lines
-        stripped = (line.strip() for line in lines)
         self.texts = [
-            text if len(text) < _SAMPLE_WIDTH else f"{text[:_SAMPLE_WIDTH]} {text[-20:]}"
-            for text in stripped
-            if text
+            text if len(text) < _SAMPLE_WIDTH else f"{text[:_SAMPLE_WIDTH].rpartition(' ')[0]} {text[-20:]}"
+            for line in lines
+            if (text := line.strip())
         ]
         self.first = self.texts[0] if self.texts else ""
 
@@ -49,11 +44,15 @@ class Sample:
 
     @cached_property
     def rows(self) -> list[list[str]]:
-        return [split_columns(text) for text in self.data[: 2 * SAMPLE_LINES]]
+        return [split_columns(text) for text in self.data if not text.startswith("-DOCSTART-")]
+
+    @cached_property
+    def width(self) -> int:
+        return usual_width(self.rows)
 
     @cached_property
     def tokens(self) -> list[str]:
-        return split_tokens(" ".join(self.data[:SAMPLE_LINES]))
+        return split_tokens(" ".join(self.data))[:1000]
 
 
 @dataclass
@@ -62,7 +61,6 @@ class Notes:
 
     counts: Counter[str] = field(default_factory=Counter)
     first: dict[str, str] = field(default_factory=dict)
-    warned: set[str] = field(default_factory=set)
 
     def __iter__(self) -> Iterator[str]:
         return (f"{what}: {count:,} (the first: {self.first[what]})" for what, count in self.counts.items())
@@ -71,8 +69,8 @@ class Notes:
 @dataclass
 class File:
     name: str
-    lines: Iterable[str]
-    sample: Sample
+    lines: Iterable[str] = ()
+    sample: Sample = field(default_factory=Sample)
     max_depth: int = MAX_DEPTH
     notes: Notes = field(default_factory=Notes)
 
@@ -80,14 +78,8 @@ class File:
         """The file in another notation, line for line, so that messages keep their places."""
         return replace(self, lines=map(rewrite, self.lines))
 
-    def error(self, message: str, line: int | None) -> InputError:
+    def error(self, message: str, line: int | None = None) -> InputError:
         return InputError(message, self.name, line)
-
-    def warn(self, what: str, example: str, advice: str) -> None:
-        """Warn at once, but of only one file of a corpus."""
-        if what not in self.notes.warned:
-            self.notes.warned.add(what)
-            _log.warning("%s: %s, as in %r; %s", self.name, what, example[:60], advice)
 
     def note(self, what: str, example: str, line: int | None) -> None:
         """Count something, for one warning when the corpus ends."""
@@ -98,20 +90,22 @@ class File:
 def attempt(build: Callable[..., Sentence | None], *arguments: Any) -> Items:
     """The sentence that ``build`` makes, if any, or its error."""
     try:
-        sentence = build(*arguments)
+        if (sentence := build(*arguments)) is not None:
+            yield sentence
     except InputError as error:
         yield error
-    else:
-        if sentence is not None:
-            yield sentence
 
 
 def split_columns(text: str) -> list[str]:
     return text.split("\t") if "\t" in text else split_tokens(text)
 
 
+def usual_width(rows: Sequence[Sequence[str]]) -> int:
+    return Counter(map(len, rows)).most_common(1)[0][0] if rows else 0
+
+
 def most(items: Sequence[Any], test: Callable[[Any], object], share: float = 0.5) -> bool:
-    """A majority decides a format, so that a damaged line is reported and does not make its file text."""
+    """A majority gives a file its shape. The reader then refuses, by line, whatever does not have it."""
     spare = (1 - share) * len(items)
     for item in items:
         spare -= not test(item)

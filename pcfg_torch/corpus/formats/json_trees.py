@@ -7,14 +7,17 @@ from collections.abc import Iterator
 from itertools import chain
 from typing import Any
 
-from pcfg_torch.corpus.escapes import printable
+from pcfg_torch.corpus.escapes import escape, printable
 from pcfg_torch.corpus.formats.file import File, Items, Sample, attempt
 from pcfg_torch.corpus.formats.rows import checked_heads
+from pcfg_torch.corpus.formats.tables import Record, choose_a_column
 from pcfg_torch.corpus.sentence import Sentence
 from pcfg_torch.corpus.tree import Tree
 from pcfg_torch.errors import InputError
 
 _SHAPES = '["S", ["N", "owls"], ...], {"label": ..., "children": [...]}, or an object with "words" or "tree"'
+_HALF_A_PAIR = "a string holds half of a surrogate pair; mend or remove it"
+_has_surrogate = re.compile("[\ud800-\udfff]").search
 _is_tree_text = re.compile(r"\(.*\s.*\)\s*", re.DOTALL).fullmatch
 
 
@@ -30,6 +33,30 @@ def read_json(file: File) -> Items:
         else:
             for each in _records(value):
                 yield from attempt(_sentence, file, number, each)
+
+
+def records(file: File, column: str) -> Iterator[Record | InputError]:
+    """Each object as a row of a table. A list of strings in the column is the sentence's words."""
+    for number, value in _values(file):
+        for row in _records(value):
+            if isinstance(row, InputError):
+                yield row
+            elif not isinstance(row, dict) or column not in row:
+                keys = (
+                    f"the keys {', '.join(map(repr, list(row)[:20]))}" if isinstance(row, dict) else "no keys"
+                )
+                yield file.error(f"there is no column {column!r}; this record has {keys}", number)
+            elif not (isinstance(cell := row[column] or "", str) or _are_words(cell)):
+                yield file.error(f"the column {column!r} must hold text, or a list of words", number)
+            elif _has_surrogate(json.dumps(row, ensure_ascii=False)):
+                yield file.error(_HALF_A_PAIR, number)
+            else:
+                others = {key or "_": _cell(each) for key, each in row.items() if key != column}
+                yield number, cell if isinstance(cell, str) else " ".join(map(escape, cell)), others
+
+
+def _cell(value: Any) -> str:
+    return value if isinstance(value, str) else "" if value is None else json.dumps(value, ensure_ascii=False)
 
 
 def _values(file: File) -> Iterator[tuple[int, Any]]:
@@ -59,7 +86,7 @@ def _decoded(file: File, text: str, line: int) -> Iterator[tuple[int, Any]]:
 
 
 def _records(value: Any) -> list[Any]:
-    if isinstance(value, dict) and isinstance(listed := value.get("sentences", value.get("trees")), list):
+    if isinstance(value, dict) and isinstance(listed := _first(value, "sentences trees data items"), list):
         return listed
     is_list = isinstance(value, list) and value and not isinstance(value[0], str) and not _are_pairs(value)
     return value if is_list or (_are_words(value) and value and all(map(_is_tree_text, value))) else [value]
@@ -78,13 +105,12 @@ def _are_pairs(value: Any) -> bool:
 def _sentence(file: File, line: int, value: Any) -> Sentence:
     try:
         sentence = _record(file, line, value)
-        json.dumps(
-            (sentence.words, sentence.tags, sentence.relations, str(sentence.tree)), ensure_ascii=False
-        ).encode()
     except InputError as error:
         raise file.error(error.reason, line) from None
-    except UnicodeEncodeError:
-        raise file.error("a string holds half of a surrogate pair; mend or remove it", line) from None
+    if _has_surrogate(
+        "".join([*sentence.words, *(sentence.tags or ()), *(sentence.relations or ()), str(sentence.tree)])
+    ):
+        raise file.error(_HALF_A_PAIR, line)
     return sentence
 
 
@@ -94,6 +120,10 @@ def _record(file: File, line: int, value: Any) -> Sentence:
     if _are_pairs(value):
         return Sentence([pair[0] for pair in value], [pair[1] for pair in value], file=file.name, line=line)
     if _are_words(value) and not (len(value) == 2 and value[0].isupper() and len(value[0]) > 1):
+        if 2 * sum(" " in word for word in value) > len(value):
+            raise InputError(
+                "a list of strings is one sentence's words; give each sentence a list, or a line of text"
+            )
         return Sentence(value, file=file.name, line=line)
     if not isinstance(value, dict) or "children" in value:
         return Sentence.from_tree(_tree(value, chains=isinstance(value, list)), None, file.name, line)
@@ -107,10 +137,12 @@ def _record(file: File, line: int, value: Any) -> Sentence:
             raise InputError(f"{len(words)} words, but the tree has {len(leaves)}")
         tree, words, tags = leaves.tree, list(leaves.words), leaves.tags and list(leaves.tags)
     if words is None:
-        raise InputError(f"expected {_SHAPES}; found the keys {list(value)[:8]}")
+        raise InputError(choose_a_column(list(value)).rpartition(", or")[0])
     relations, heads, name = _first(value, "relations deprel"), _first(value, "heads head"), value.get("id")
     if not all(column is None or _are_words(column) for column in (words, tags, relations)):
         raise InputError("words, tags and relations must be lists of strings")
+    if isinstance(heads, list) and set(map(str, heads)) <= {"_"}:
+        heads = None
     if heads is not None:
         heads = (
             checked_heads(file, list(map(str, heads)), [line] * len(heads)) if isinstance(heads, list) else ()
@@ -165,7 +197,7 @@ def _tree(value: Any, chains: bool) -> Tree:
 def format_json(sentence: Sentence, /, **fields: Any) -> str:
     """One object on one line, with any other ``fields`` first. JSON has no infinity, so that is null."""
     record = {key: None if isinstance(v, float) and not math.isfinite(v) else v for key, v in fields.items()}
-    names = ("id", "words", "tags", "heads", "relations")
+    names = ("id", "words", "tags", "heads", "relations", "columns")
     record |= {name: column for name in names if (column := getattr(sentence, name)) is not None}
     text = json.dumps(record, ensure_ascii=False)
     if sentence.tree is not None:

@@ -1,18 +1,21 @@
 """Penn brackets whose leaves hold more than a word: a lemma, or brackets of their own."""
 
 import re
+from collections.abc import Sequence
+from functools import lru_cache
 
 from pcfg_torch.corpus.escapes import escape, split_tokens
 from pcfg_torch.corpus.formats.brackets import ATOM, read_brackets, tree_lines
 from pcfg_torch.corpus.formats.file import File, Items, Sample, are_lemmas, most
 
-_INNERMOST = re.compile(r"\(([^()]*+)\)")
+_INNERMOST = re.compile(r"\((?![^()\s]++ \))([^()]*+)\)")
 _LEAF = re.compile(rf"\((?!(?:ID|CODE)\s)({ATOM})\s++({ATOM})(?:\s++({ATOM}))?\s*+\)")
 _is_empty = re.compile(r"\*(?!\*+$)(?!-\*$).*|0").fullmatch
 
 
+@lru_cache(maxsize=1)  # each dialect asks in turn
 def innermost(sample: Sample) -> list[list[str]]:
-    """The tokens of each bracket that holds no other."""
+    """The tokens of each bracket that holds no other, but for empty rules such as ``(Det )``."""
     return [split_tokens(inside) for inside in _INNERMOST.findall(" ".join(tree_lines(sample))[:1000])]
 
 
@@ -28,12 +31,32 @@ def _empty(label: str, word: str) -> str:
     return f"({label} (-NONE- {word}))"
 
 
-def has_lemmas(sample: Sample) -> bool:
-    """``(ncfp000 nutrias nutria)``, as in CESS and AnCora."""
-    leaves = _spelt_leaves(sample)
-    return most(leaves, lambda leaf: len(leaf) == 2, 0.9) and are_lemmas(
-        [pair for pair in leaves if pair[1:]]
-    )
+def _pairs(sample: Sample, dashed: bool) -> list[Sequence[str]]:
+    """The leaves as words and lemmas, if nearly all have that shape."""
+    found = _spelt_leaves(sample)
+    pairs = [
+        _split_at_dash(leaf[0]) if dashed else (*leaf, "")[:2] for leaf in found if dashed or len(leaf) < 3
+    ]
+    pairs = [pair for pair in pairs if pair[1]]
+    return list(pairs) if len(pairs) > 1 and len(pairs) >= 0.9 * len(found) else []
+
+
+def has_lemmas(sample: Sample, dashed: bool = False) -> bool:
+    """``(ncfp000 nutrias nutria)``, as in CESS and AnCora, or ``(NS-N Otrar-otur)``, as in the Icelandic corpus.
+
+    Two words may start alike by chance, so there must be many such, or a mark that is its own lemma.
+    """
+    pairs = _pairs(sample, dashed)
+    has_mark = any(word == lemma and word in ".,-" for word, lemma in pairs)
+    return are_lemmas(pairs) and (has_mark or len({word for word, _ in pairs if not word.isupper()}) > 9)
+
+
+def possible_lemmas(sample: Sample) -> str | None:
+    """The format that the leaves would have, were there more evidence."""
+    for name, dashed in (("lemmas", False), ("dashed-lemmas", True)):
+        if are_lemmas([pair for pair in _pairs(sample, dashed) if pair[0][1:].islower()]):
+            return name
+    return None
 
 
 def read_lemmas(file: File) -> Items:
@@ -42,13 +65,6 @@ def read_lemmas(file: File) -> Items:
         return _empty(tag, word) if not lemma and word[0] == "*" else f"({tag} {word})"
 
     return read_brackets(file.rewritten(lambda line: _LEAF.sub(word_alone, line)))
-
-
-def has_dashed_lemmas(sample: Sample) -> bool:
-    """``(NS-N Otrar-otur)``, as in the Icelandic and Faroese corpora."""
-    words = [leaf[0] for leaf in _spelt_leaves(sample)]
-    dashed = len(words) > 1 and most(words, lambda word: "-" in word[1:-1], 0.9)
-    return dashed and are_lemmas([_split_at_dash(word) for word in words])
 
 
 def _split_at_dash(leaf: str) -> tuple[str, str]:

@@ -1,75 +1,155 @@
 """What the formats of one word a line share: paragraphs of rows, and the meaning of their columns."""
 
 import re
-from collections.abc import Callable, Iterable, Sequence
-from typing import Any
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any, NamedTuple
 
 from pcfg_torch.corpus.escapes import SPACE, escape, escape_label, escape_leaf, unescape
-from pcfg_torch.corpus.formats.file import File, Items, are_lemmas, attempt, is_sgml_tag, most
+from pcfg_torch.corpus.formats.file import File, Items, attempt, is_sgml_tag, split_columns
 from pcfg_torch.corpus.punctuation import is_punctuation
 from pcfg_torch.corpus.sentence import Sentence
 from pcfg_torch.corpus.tree import Tree, parse_trees
 
 Rows = list[tuple[int, str]]  # line number, text
 
-is_chunk_tag = re.compile(r"O|[BIESLU]-\S+").fullmatch
+MANY = 10_000  # columns
 is_tree_part = re.compile(r"(\([^()*\s]+)*\*([^()*\s]*\))*").fullmatch
+_is_no_word = re.compile(r"\d+[-.][1-9]\d*").fullmatch  # 1.0 is a spreadsheet's word 1, not an empty node
+_ends_sentence = re.compile(r"</?(s|p|sent\w*|seg|doc|text)\b", re.IGNORECASE).match
+_LONGEST = 500
 
 
-def read_paragraphs(file: File, build: Callable[[File, Rows], Sentence | None]) -> Items:
-    """Build a sentence from each run of rows. A blank line ends one, and so does a line such as ``</s>``."""
+class Layout(NamedTuple):
+    """A row's columns. Its word, tag, head, relation and part of a tree are at ``places``, where it has them."""
+
+    name: str
+    widths: range
+    places: Sequence[int | None]
+    number: int | None = None  # the column that counts words from 1
+
+
+def paragraphs(lines: Iterable[str], numbered: bool) -> Iterator[Rows]:
+    """Runs of rows. A blank line or ``</s>`` ends one, unless it holds only comments or its numbers go on."""
     rows: Rows = []
-    for number, line in enumerate(file.lines, 1):
-        if (text := line.strip(SPACE)) and not (text[0] == "<" and is_sgml_tag(text)):
-            rows.append((number, text))
-        elif rows and (not text or re.match(r"</?(s|p|sent\w*|seg|doc|text)\b", text, re.IGNORECASE)):
-            yield from attempt(build, file, rows)
+    ended = False
+    for number, line in enumerate(lines, 1):
+        if not (text := line.strip(SPACE)) or (text[0] == "<" and is_sgml_tag(text)):
+            ended = ended or not text or bool(_ends_sentence(text))
+            continue
+        if ended and rows and not (numbered and _goes_on(rows[-1][1], text)):
+            yield rows
             rows = []
+        rows.append((number, line.strip("\t\n") if numbered and line[0] == "#" else text))
+        ended = False
     if rows:
-        yield from attempt(build, file, rows)
+        yield rows
 
 
-def values(column: Sequence[str]) -> tuple[str, ...]:
+def _goes_on(before: str, after: str) -> bool:
+    last, first = (re.match(r"\d{1,9}\b", text) for text in (before, after))
+    return int(first[0]) == int(last[0]) + 1 if last and first else not last and before.startswith("#")
+
+
+def read_rows(file: File, layout: Layout) -> Items:
+    for rows in paragraphs(file.lines, layout.number is not None):
+        yield from attempt(sentence_of, file, rows, layout)
+
+
+def _is_comment(text: str, layout: Layout) -> bool:
+    """``#`` is also a word, and starts a hashtag."""
+    fields = split_columns(text)
+    is_prose = (
+        len(fields) not in layout.widths or "=" in fields[1:] or (text[1:2] == " " and text[-1].islower())
+    )
+    return text[0] == "#" and (layout.number is not None or ("\t" not in text and is_prose))
+
+
+def _table(file: File, rows: Rows, layout: Layout) -> tuple[list[list[str]], list[int]]:
+    """The fields of each word, and its line. Multiword ranges and empty nodes are not words."""
+    table: list[list[str]] = []
+    numbers = []
+    for number, text in rows:
+        if text[0] in "#-" and (text.startswith("-DOCSTART-") or _is_comment(text, layout)):
+            continue
+        fields = split_columns(text)
+        counter = "" if layout.number is None else "".join(fields[layout.number : layout.number + 1])
+        if _is_no_word(counter) and len(fields) > 1:
+            continue
+        # Where each verb adds a column, one sentence's rows are still alike.
+        widths = (
+            range(len(table[0]), len(table[0]) + 1) if table and layout.widths.stop == MANY else layout.widths
+        )
+        if len(fields) not in widths:
+            raise file.error(
+                f"expected {widths.start} columns ({layout.name}), and found {len(fields)}; "
+                "is the file truncated, or is there a stray tab? For plain text give --format text",
+                number,
+            )
+        # TIGER's 7_1 is word 1 of sentence 7.
+        if layout.number is not None and counter.rpartition("_")[2] != str(len(table) + 1):
+            raise file.error(
+                f"expected word number {len(table) + 1}, not {counter[:20]!r}; "
+                "number the words from 1 and put a blank line between sentences",
+                number,
+            )
+        table.append(fields)
+        numbers.append(number)
+    return table, numbers
+
+
+def sentence_of(
+    file: File, rows: Rows, layout: Layout, xpos: int | None = None, **fields: Any
+) -> Sentence | None:
+    table, numbers = _table(file, rows, layout)
+    if not table:
+        return None
+    if len(table) > _LONGEST and layout.number is None:
+        file.note(f"Sentences of over {_LONGEST} words, which may lack blank lines", table[0][0], numbers[0])
+    columns = list(zip(*table, strict=False))
+    places = [*layout.places, None, None, None, None][:5]
+    words, *others = (
+        () if at is None or at >= len(columns) else _values(columns[at]) for at in [*places, xpos]
+    )
+    tags, heads, relations, parts, specific = map(_optional, others)
+    if "" in words:
+        raise file.error("the word's column is empty", numbers[words.index("")])
+    if parts and tags and "(" in "".join(parts):
+        return Sentence.from_tree(_tree(file, words, tags, parts, numbers), None, file.name, numbers[0])
+    checked = heads and _heads(file, words, list(heads), numbers, layout.number is not None)
+    columns_read = (tags or specific, None, checked or None, relations, specific if tags else None)
+    return Sentence(words, *columns_read, file=file.name, line=numbers[0], **fields)
+
+
+def _values(column: Sequence[str]) -> tuple[str, ...]:
     joined = "".join(column)
     if " " in joined or "-U+" in joined:
         return tuple([unescape(value.strip(" ")) for value in column])
     return tuple(column)
 
 
-def checked_words(file: File, column: Sequence[str], numbers: Sequence[int]) -> tuple[str, ...]:
-    words = values(column)
-    if "" in words:
-        raise file.error("the word's column is empty", numbers[words.index("")])
-    return words
+def _optional(column: tuple[str, ...]) -> tuple[str, ...] | None:
+    if "" in column:
+        column = tuple([cell or "_" for cell in column])
+    return None if column.count("_") == len(column) else column
 
 
-def optional(column: Sequence[str]) -> tuple[str, ...] | None:
-    cells = values(column)
-    if "" in cells:
-        cells = tuple([cell or "_" for cell in cells])
-    return None if cells.count("_") == len(cells) else cells
-
-
-def headed_sentence(file: File, numbers: Sequence[int], *columns: Sequence[str], **fields: Any) -> Sentence:
-    """From the columns word, tag, head and relation. Punctuation with no head depends on the root word."""
-    words, tags, heads, relations = columns
-    if "_" in heads and heads.count("_") < len(heads):
-        blank = [index for index, head in enumerate(heads) if head == "_"]
-        if "0" in heads and all(is_punctuation(words[index]) for index in blank):
-            what, root = "Punctuation marks with no head, attached to the root word", heads.index("0") + 1
-            heads = [str(root) if head == "_" else head for head in heads]
-        else:
-            what, blank = "Sentences read without heads, as some of their words have none", blank[:1]
-            heads = ["_"] * len(heads)
-        for index in blank:
-            file.note(what, words[index], numbers[index])
-    checked = checked_words(file, words, numbers), optional(tags), None, checked_heads(file, heads, numbers)
-    return Sentence(*checked, optional(relations), file=file.name, line=numbers[0], **fields)
-
-
-def checked_heads(file: File, column: Sequence[str], numbers: Sequence[int]) -> tuple[int, ...] | None:
-    if column.count("_") == len(column):
+def _heads(
+    file: File, words: Sequence[str], heads: list[str], numbers: Sequence[int], numbered: bool
+) -> tuple[int, ...] | None:
+    if numbered and "0" not in heads:  # spaCy's root heads itself. With no numbers, heads may count from 0.
+        own = [index for index, head in enumerate(heads) if head == str(index + 1)]
+        heads = ["0" if [index] == own else head for index, head in enumerate(heads)]
+    blank = [index for index, head in enumerate(heads) if head == "_"] if "_" in heads else []
+    if blank and not ("0" in heads and all(is_punctuation(words[index]) for index in blank)):
+        file.note("Sentences read without heads, as some words have none", words[blank[0]], numbers[blank[0]])
         return None
+    for index in blank:
+        file.note("Punctuation marks with no head, attached to the root word", words[index], numbers[index])
+        heads[index] = str(heads.index("0") + 1)
+    return checked_heads(file, heads, numbers)
+
+
+def checked_heads(file: File, column: Sequence[str], numbers: Sequence[int]) -> tuple[int, ...]:
     heads = []
     for number, text in zip(numbers, column, strict=True):
         if len(text) > 9 or not text.strip().isdecimal():
@@ -105,20 +185,7 @@ def find_cycle(heads: Sequence[int]) -> list[int]:
     return []
 
 
-def tag_column(rows: Sequence[Sequence[str]], word: int, end: int) -> int | None:
-    """The first column before ``end`` that holds parts of speech or, failing that, chunk tags."""
-    chunks = None
-    for index in range(word + 1, end):
-        pairs = [(row[word], row[index]) for row in rows if len(row) > index]
-        cells = [cell for _, cell in pairs]
-        if most(cells, is_chunk_tag, 0.9):
-            chunks = chunks or index
-        elif not (are_lemmas(pairs) or most(cells, lambda cell: cell in "_-" or is_tree_part(cell), 0.9)):
-            return index
-    return chunks
-
-
-def tree_of(
+def _tree(
     file: File, words: Sequence[str], tags: Sequence[str], parts: Sequence[str], numbers: Sequence[int]
 ) -> Tree:
     """The tree of a column such as ``(S(NP*``, where the star is the row's word."""
@@ -132,13 +199,14 @@ def tree_of(
     return trees[0] if len(trees) == 1 else Tree("", trees)
 
 
-def cells(column: Sequence[object] | None, length: int) -> list[str]:
-    if column is None:
-        return ["_"] * length
-    # CoNLL-U allows single spaces inside a word.
+def cells(column: Sequence[object] | None, length: int, spaces: bool = False) -> list[str]:
+    """CoNLL-U allows white space only in words, and there only single spaces between other characters."""
+    texts = ["_"] * length if column is None else list(map(str, column))
     return [
-        escape(text, SPACE[1:] if text.strip(" ") == text and "  " not in text else SPACE)
-        for text in map(str, column)
+        text
+        if spaces and "-U+" not in text and text.isprintable() and " ".join(text.split()) == text
+        else escape(text, "".join(filter(str.isspace, text)))
+        for text in texts
     ]
 
 

@@ -1,18 +1,21 @@
 """TIGER-XML. A document type is refused, so no entity is ever expanded and nothing is ever fetched."""
 
 import re
+from collections.abc import Iterable
 from xml.parsers import expat
 
 from pcfg_torch.corpus.formats.discontinuous import VIRTUAL_ROOT, Node, continuous_sentence
-from pcfg_torch.corpus.formats.file import File, Items, Sample, attempt
+from pcfg_torch.corpus.formats.file import File, Items, attempt
 from pcfg_torch.corpus.sentence import Sentence
 from pcfg_torch.errors import InputError
 
-_has_own_element = re.compile(r"<(graph|terminals|subcorpus|edgelabel)\b|<corpus\b[^<]*+<head\b").search
+_has_own_element = re.compile(rb"<(graph|terminals|subcorpus|edgelabel)\b|<corpus\b[^<]*+<head\b").search
 
 
-def is_tiger(sample: Sample) -> bool:
-    return sample.first.startswith("<") and bool(_has_own_element("".join(sample.texts)))
+def is_tiger(start: bytes) -> bool:
+    """From a file's first bytes, in any encoding that XML has."""
+    letters = start.replace(b"\0", b"").lstrip(b"\xef\xbb\xbf\xfe\xff \t\r\n")
+    return letters.startswith(b"<") and bool(_has_own_element(letters))
 
 
 class _Graphs:
@@ -94,19 +97,25 @@ class _Graphs:
         return continuous_sentence(self.file, self.first_line, self.name, leaves, phrases)
 
 
-def read_tiger(file: File) -> Items:
+def read_tiger(file: File, content: Iterable[bytes] = ()) -> Items:
+    """The parser decodes ``content`` as its declaration says. Lines are for an encoding that the user named."""
     graphs, begun = _Graphs(file), False
     try:
-        for line in file.lines:
-            if not begun and line.isspace():  # XML allows nothing before its declaration
-                graphs.lines_before += 1
+        for part in content or file.lines:
+            if not begun and part.isspace():
+                graphs.lines_before += 1  # XML allows nothing before its declaration
                 continue
-            graphs.parser.Parse(line if begun else line.lstrip())
+            graphs.parser.Parse(part if begun else part.lstrip())
             begun = True
             yield from graphs.done
             graphs.done.clear()
-        graphs.parser.Parse("", True)
+        graphs.parser.Parse(b"", True)
     except expat.ExpatError as error:
-        message = f"not well-formed XML ({expat.ErrorString(error.code)}); is the file truncated?"
+        advice = "is the file truncated, or not in the encoding that it declares (see --encoding)?"
+        message = f"not well-formed XML ({expat.ErrorString(error.code)}); {advice}"
         graphs.done.append(file.error(message, graphs.lines_before + error.lineno))
+    except InputError:
+        raise
+    except (ValueError, LookupError):
+        raise file.error("the XML parser lacks this file's encoding; name it with --encoding", 1) from None
     yield from graphs.done

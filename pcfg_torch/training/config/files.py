@@ -10,6 +10,7 @@ from typing import Any
 import yaml
 
 from pcfg_torch.errors import InputError
+from pcfg_torch.files import note_input
 from pcfg_torch.locations import find_config
 from pcfg_torch.training.config.checks import keys_of_kind, validate
 from pcfg_torch.training.config.schema import SPLITS, Config
@@ -62,6 +63,7 @@ def _is_valid(raw: dict[str, Any]) -> bool:
 def _read(file: Path, children: tuple[Path, ...]) -> dict[str, Any]:
     if file.resolve() in children:
         raise InputError("this config extends itself", file)
+    note_input(file, "config")
     try:
         raw = yaml.load(file.read_bytes(), _Loader)
     except OSError as error:
@@ -118,8 +120,7 @@ def _parse_override(text: str) -> tuple[str, Any]:
     key, equals, value = text.partition("=")
     if not (key and equals):
         raise InputError(f"the override {text!r} is not of the form key=value, such as training.epochs=5")
-    takes_path = key in _PATH_KEYS
-    if takes_path and not re.match(r"\[|\{\w+:|(null)?$", value):
+    if key in (*_PATH_KEYS, "data.column") and not re.match(r"\[|\{\w+:|(null)?$", value):
         return key, value  # A path such as 007 or "a #1" stays as it was typed.
     try:
         return key, yaml.load(value, _Loader)

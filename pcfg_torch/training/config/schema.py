@@ -4,7 +4,15 @@ import json
 import os
 from typing import Annotated, Any, Literal
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, field_validator, model_validator
+from pydantic import (
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    field_validator,
+    model_serializer,
+    model_validator,
+)
 from pydantic_core import PydanticSerializationError, to_jsonable_python
 
 from pcfg_torch.corpus import Cleaning
@@ -29,8 +37,14 @@ class Source(Section):
     path: str | list[str]
     dependencies: str | list[str] | None = None
     format: str | None = None
+    column: str | None = None
     encoding: str | None = None
     cleaning: dict[str, Any] = {}
+
+    @model_serializer(mode="wrap")
+    def _without_unused_column(self, dump: Any) -> Any:
+        """A run resumes only under the same sources, and older runs' have no such key."""
+        return {key: value for key, value in dump(self).items() if key != "column" or value is not None}
 
 
 def _as_sources(value: Any) -> Any:
@@ -61,6 +75,7 @@ class DataConfig(Section):
     test: Sources = []
     split: HeldOut | None = None
     format: str | None = None
+    column: str | None = None
     encoding: str = "utf-8"
     skip_bad: bool = False
     max_depth: Count = MAX_DEPTH
