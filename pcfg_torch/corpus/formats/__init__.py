@@ -59,7 +59,7 @@ FORMATS = {
     "brackets": Format(
         brackets.tree_lines, brackets.read_brackets, brackets.has_labels, brackets.format_brackets
     ),
-    "square": Format(notations.is_square, notations.read_square, notations.is_latex),
+    "square": Format(notations.is_square, notations.read_square, notations.has_square_labels),
     "numbered": Format(columns.is_numbered, columns.read_numbered, _never),
     "dependencies": Format(
         columns.is_dependencies, columns.read_dependencies, _never, columns.format_dependencies

@@ -23,8 +23,10 @@ def is_square(sample: Sample) -> bool:
     return "[" in text and bool(_starts_square(_LATEX.sub("", text).lstrip()))
 
 
-def is_latex(sample: Sample) -> bool:
-    return any(text.startswith(("\\Tree", "\\begin{forest}")) for text in sample.texts)
+def has_square_labels(sample: Sample) -> bool:
+    """LaTeX's, or words in capitals that follow their brackets at once, as ``[NP`` and ``[IN:WEATHER`` do."""
+    labels = [token for token in sample.tokens if token[0] == "["]
+    return sample.first.startswith("\\") or most(labels, re.compile(r"\[[A-Z]{2}[^\[\]a-z]*").fullmatch)
 
 
 def read_square(file: File) -> Items:
