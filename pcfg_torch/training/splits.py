@@ -23,9 +23,12 @@ Splits = Mapping[str, Sequence[Sentence]]
 
 
 def read_splits(
-    data: DataConfig, given: Mapping[str, Iterable[SentenceLike]], reporter: Reporter
+    data: DataConfig, given: Mapping[str, Iterable[SentenceLike]], reporter: Reporter, annotated: bool = False
 ) -> tuple[Splits, dict[str, Any]]:
-    """The cleaned sentences of each split, and their counts. `given` takes the place of the config's files."""
+    """The cleaned sentences of each split, and their counts. `given` takes the place of the config's files.
+
+    `annotated` says that the model needs annotation, which settles files that could also be text.
+    """
     if strangers := set(given) - set(SPLITS):
         raise InputError(f"data has {', '.join(strangers)}, but the splits are train, dev and test")
     splits: dict[str, list[Sentence]] = {}
@@ -38,7 +41,7 @@ def read_splits(
             tallies[split] = asdict(ReadCounts(len(splits[split]))) | {"held_out": True}
         else:
             with reporter.task(f"reading {split}"):
-                splits[split] = read_split(data, split, counts)
+                splits[split] = read_split(data, split, counts, annotated)
         if counts.sentences:
             tallies[split] = asdict(counts)
             reporter.say(f"{split}: {counts}")
@@ -75,7 +78,7 @@ def files_of(splits: Splits) -> dict[str, list[str]]:
     }
 
 
-def read_split(data: DataConfig, split: str, counts: ReadCounts) -> list[Sentence]:
+def read_split(data: DataConfig, split: str, counts: ReadCounts, annotated: bool = False) -> list[Sentence]:
     sentences: list[Sentence] = []
     try:
         for source in getattr(data, split):
@@ -85,6 +88,7 @@ def read_split(data: DataConfig, split: str, counts: ReadCounts) -> list[Sentenc
                 format=source.format or data.format,
                 column=source.column or data.column,
                 encoding=source.encoding or data.encoding,
+                annotated=annotated,
                 dependencies=expand(source.dependencies),
                 skip_bad=data.skip_bad,
                 max_depth=data.max_depth,
