@@ -84,21 +84,14 @@ def judge(file: File, context: Context, choices: Collection[str] = FORMATS) -> s
         if most(lost, lambda token: not knows(token), 0.9) and (most(words, knows) or most(tags, knows, 0.9)):
             return name
 
-    example = "".join(sample.data[:1])[:60]
-    if (
-        choices is FORMATS
-        and (has_cells or name == "text")
-        and ((row := tables.first_row(sample)) or has_cells)
-    ):
-        raise file.error(f"{tables.choose_a_column(row or example.split(chr(9)))}; or give {AS_TEXT}")
+    row = tables.first_row(sample) if choices is FORMATS and (has_cells or name == "text") else []
+    if name == "text" and not row and (seen := _unread_annotation(sample)):
+        raise file.error(f"this seems to hold {seen[0]}, as in {seen[1][:60]!r}; convert it, or give {AS_TEXT}")
+    if choices is FORMATS and (row or has_cells) and sample.data:
+        raise file.error(f"{tables.choose_a_column(row or sample.data[0].split(chr(9)))}; or give {AS_TEXT}")
     if name != "text":
-        raise file.error(
-            f"{example!r} may be text or annotation; give --format {name} if annotation, or {AS_TEXT}"
-        )
-    if seen := _unread_annotation(sample):
-        raise file.error(
-            f"this seems to hold {seen[0]}, as in {seen[1][:60]!r}; convert it, or give {AS_TEXT}"
-        )
+        example = "".join(sample.data[:1])[:60]
+        raise file.error(f"{example!r} may be text or annotation; give --format {name} if annotation, or {AS_TEXT}")
     return name
 
 
