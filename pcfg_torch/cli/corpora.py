@@ -17,6 +17,7 @@ from pcfg_torch.corpus.tree import MAX_DEPTH, Tree
 from pcfg_torch.errors import InputError
 
 _COMMONEST = 12
+_ANNOTATED = ("brackets", "dependencies", "tagged", "underscored")  # Plain text cannot be written in these.
 
 
 def treebank(
@@ -86,7 +87,9 @@ def treebank(
         **settings,
     )
     counts, statistics = corpus.ReadCounts(), corpus.Statistics()
-    sentences = reading.read(cleaning, counts=counts)
+    to = to or SUFFIX_FORMATS.get(format_suffix(output or "-"))
+    annotated = binarize or unbinarize or bool(head_rules) or to in _ANNOTATED
+    sentences = reading.read(cleaning, counts=counts, annotated=annotated)
     if unbinarize:
         sentences = _changed(sentences, untransform, "--unbinarize")
     sentences = options.with_heads(sentences, head_rules)
@@ -97,7 +100,6 @@ def treebank(
     sentences = counted(sentences, "read", beside_output=bool(to and not output))
 
     if to or output:
-        to = to or SUFFIX_FORMATS.get(format_suffix(output or "-"))
         corpus.write(_tapped(sentences, statistics.add), output or "-", to)
     else:
         statistics = corpus.Statistics.of(sentences)

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Annotated, Literal
 from typer import Option
 
 from pcfg_torch.cli import options
-from pcfg_torch.cli.tables import Table
+from pcfg_torch.cli.tables import print_table
 from pcfg_torch.errors import InputError
 from pcfg_torch.files import is_stream, write_file
 
@@ -52,7 +52,7 @@ def draw(
         raise InputError(f"--kind {kind} draws what a model makes of a sentence; give --model MODEL")
     _check_form(svg, latex, output)
     model = None if model_path is None else loading.model(model_path)
-    chosen = (sentence for _, sentence in _choose(reading.sentences(model), numbers))
+    chosen = (each for _, each in _choose(reading.sentences(model, annotated=model is None), numbers))
     if model is None:
         pictures = (_picture(sentence, kind) for sentence in chosen)
     else:
@@ -90,12 +90,12 @@ def chart(
     sentences, carried = reading.with_columns(model)
     found = ((number, inside_outside(model, sentence)) for number, sentence in _choose(sentences, numbers))
     if tsv:
-        _print_rows(found, Table(["first", "last", "symbol", "inside", "outside", "posterior"], carried))
+        print_table(["first", "last", "symbol", "inside", "outside", "posterior"], _rows(found), carried)
     else:
         _show((draw_tables(tables, top) for _, tables in found), svg, latex, output)
 
 
-def _print_rows(found: Iterable[tuple[int, Tables]], table: Table) -> None:
+def _rows(found: Iterable[tuple[int, Tables]]) -> Iterator[list[object]]:
     from pcfg_torch.drawing.tables import format_probability
 
     for number, (_, symbols, inside, outside, total) in found:
@@ -104,7 +104,7 @@ def _print_rows(found: Iterable[tuple[int, Tables]], table: Table) -> None:
             known.nonzero().tolist(), inside[known].tolist(), outside[known].tolist(), strict=True
         ):
             figures = (format_probability(log, 12) for log in (*logs, sum(logs) - total))
-            table.row(number, start + 1, end, symbols[symbol], *figures)
+            yield [number, start + 1, end, symbols[symbol], *figures]
 
 
 def _check_form(svg: bool, latex: bool, output: Path | None) -> None:

@@ -12,7 +12,7 @@ from typer import Option
 
 from pcfg_torch.cli import options
 from pcfg_torch.cli.console import counted
-from pcfg_torch.cli.tables import Table
+from pcfg_torch.cli.tables import print_table
 
 if TYPE_CHECKING:
     from pcfg_torch.grammars.analysis import Inspection
@@ -39,13 +39,14 @@ def surprisal(
     sentences, carried = reading.with_columns(model)
     rows = language.surprisal(model, sentences, top=top, max_length=max_length, **reading.ahead)
     extra = [name for rank in range(1, top + 1) for name in (f"top{rank}", f"top{rank}_probability")]
-    table = Table([*_FIGURES, *extra], carried)
     by_sentence = (list(group) for _, group in itertools.groupby(rows, lambda row: row.sentence))
-    for group in counted(by_sentence, "read", beside_output=True):
-        for row in group:
-            cells = [getattr(row, name) for name in _FIGURES]
-            cells += [*itertools.chain(*row.top), *["", 0.0] * (top - len(row.top))]
-            table.row(row.sentence, *("" if cell is language.END else cell for cell in cells))
+
+    def cells(row: language.Prediction) -> list[object]:
+        found = [row.sentence, *(getattr(row, name) for name in _FIGURES), *itertools.chain(*row.top)]
+        return ["" if each is language.END else each for each in found] + ["", 0.0] * (top - len(row.top))
+
+    groups = counted(by_sentence, "read", beside_output=True)
+    print_table([*_FIGURES, *extra], (cells(row) for group in groups for row in group), carried)
 
 
 def inspect(

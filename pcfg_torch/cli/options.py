@@ -44,7 +44,7 @@ InputFormat = Annotated[
 ]
 Column = Annotated[
     str | None,
-    Option(metavar="NAME", help="The column of a CSV, TSV or JSON table that holds the sentences."),
+    Option(metavar="NAME", help="The sentences' column in CSV, TSV or JSON; with no header, its number."),
 ]
 OutputFormat = Annotated[str | None, Option(metavar="FORMAT", help=f"Write {_FORMATS}.")]
 SkipBad = Annotated[bool, Option("--skip-bad", help="Skip malformed sentences, and say how many.")]
@@ -101,19 +101,23 @@ class Reading:
             **settings,
         )
 
-    def sentences(self, model: Model | None) -> Iterator[Sentence]:
+    def sentences(self, model: Model | None, annotated: bool = False) -> Iterator[Sentence]:
         """Divided as the model's training text was, with blank lines, so that output lines up with input."""
         from pcfg_torch.corpus import Cleaning
 
         tokenize = self.tokenizer or (None if model is None else model.cleaning.tokenize)
         vocabulary = getattr(model, "vocabulary", None)
-        return self.read(Cleaning(tokenize=tokenize), keep_empty=True, vocabulary=vocabulary)
+        return self.read(
+            Cleaning(tokenize=tokenize), keep_empty=True, vocabulary=vocabulary, annotated=annotated
+        )
 
-    def with_columns(self, model: Model) -> tuple[Iterable[Sentence], list[Mapping[str, str]]]:
+    def with_columns(
+        self, model: Model, annotated: bool = False
+    ) -> tuple[Iterable[Sentence], list[Mapping[str, str]]]:
         """`sentences`, and each one's other columns. A table is read whole, as any row may bring a new name."""
         if self.column is None:
-            return self.sentences(model), []
-        sentences = list(self.sentences(model))
+            return self.sentences(model, annotated), []
+        sentences = list(self.sentences(model, annotated))
         return sentences, [sentence.columns or {} for sentence in sentences]
 
 

@@ -3,6 +3,8 @@
 import math
 import re
 from collections.abc import Iterable, Mapping, Sequence
+from itertools import chain, islice
+from typing import Any
 
 # Apostrophes count too, so that taking one off again is never a guess.
 _FORMULA = re.compile(r"['\s]*[=+\-@＝＋－＠]")
@@ -11,29 +13,24 @@ _NUMBER = re.compile(r"[+-](\d+[.,]?\d*|[.,]\d+)(e[+-]?\d+)?", re.ASCII | re.IGN
 _NEEDS_QUOTES = re.compile(r"""["'#]|[^\S ]""")
 
 
-class Table:
-    """Prints its header at once, and each row as it comes. A row starts with its sentence's number, from 1.
+def print_table(
+    names: Sequence[str], rows: Iterable[Sequence[Any]], carried: Sequence[Mapping[str, str]] = ()
+) -> None:
+    """Print each row as it comes. It starts with its sentence's number, from 1, and has a cell for each name.
 
     `carried` holds each sentence's other columns in the input, which follow ours in each of its rows.
     """
-
-    def __init__(self, names: Sequence[str], carried: Sequence[Mapping[str, str]] = ()) -> None:
-        self._carried = carried
-        self._keys = list(dict.fromkeys(key for columns in carried for key in columns))
-        header = ["sentence", *names]
-        for key in self._keys:
-            name = key
-            while name in header or (name != key and name in self._keys):
-                name = f"input_{name}"
-            header.append(name)
-        _print(header)
-
-    def row(self, sentence: int, *cells: object) -> None:
-        _print([sentence, *cells, *(self._carried[sentence - 1].get(key, "") for key in self._keys)])
-
-
-def _print(cells: Iterable[object]) -> None:
-    print("\t".join(map(_cell, cells)))
+    keys = list(dict.fromkeys(key for columns in carried for key in columns))
+    header = ["sentence", *names]
+    for key in keys:
+        name = key
+        while name in header or (name != key and name in keys):
+            name = f"input_{name}"
+        header.append(name)
+    lines = ([*row, *(carried[row[0] - 1].get(key, "") for key in keys)] for row in rows)
+    first = list(islice(lines, 1))  # Input that is refused leaves no header behind.
+    for cells in chain([header], first, lines):
+        print("\t".join(map(_cell, cells)))
 
 
 def _cell(value: object) -> str:

@@ -3,18 +3,19 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Option
 
 from pcfg_torch.cli import options
 from pcfg_torch.cli.console import counted, tell
-from pcfg_torch.cli.tables import Table
+from pcfg_torch.cli.tables import print_table
 from pcfg_torch.errors import InputError
 
 if TYPE_CHECKING:
     from pcfg_torch.base_model import Model, Parse
+    from pcfg_torch.corpus import Sentence
 
 GivenTags = Annotated[bool, Option("--given-tags", help="Hold a model of words to the input's tags.")]
 MaxLength = Annotated[
@@ -66,13 +67,13 @@ def parse(
     if nbest:
         if decoder not in (None, "viterbi"):
             raise InputError(f"--nbest ranks analyses by their weight, so it takes no --decoder {decoder}")
-        sentences, carried = reading.with_columns(model)
+        sentences, carried = reading.with_columns(model, given_tags)
         ranked = inference.nbest(model, sentences, nbest, **settings)
         _print_ranked(
             counted(ranked, "parsed", beside_output=True), _score_name(model), to, head_rules, carried
         )
         return
-    parses = inference.parse(model, reading.sentences(model), decoder=decoder, **settings)
+    parses = inference.parse(model, reading.sentences(model, given_tags), decoder=decoder, **settings)
     spell = corpus.Formatter(to)
     for sentence in counted(options.with_heads(parses, head_rules), "parsed", beside_output=True):
         print(spell(sentence), end="")
@@ -92,17 +93,22 @@ def _print_ranked(
     if to not in ("brackets", "tagged", "json", "conllu"):
         raise InputError(f"--nbest writes brackets, tagged, conllu or json, not {to}")
     names, spell = ("rank", score, f"log_{score}", "posterior"), Formatter(to)
-    table = Table([*names, "analysis"], carried) if to in ("brackets", "tagged") else None
-    for number, parses in enumerate(ranked, 1):
-        sentences = options.with_heads((each.sentence for each in parses), head_rules)
-        for rank, (sentence, (_, log, posterior)) in enumerate(zip(sentences, parses, strict=True), 1):
-            figures: tuple[Any, ...] = (rank, format_probability(log), log, f"{posterior:.6g}")
-            if to == "json":
-                figures = (rank, math.exp(log) if log < 700 else math.inf, log, posterior)
-            if table:
-                table.row(number, *figures, spell(sentence).removesuffix("\n"))
-            else:
-                print(spell(sentence, sentence=number, **dict(zip(names, figures, strict=True))), end="")
+
+    def analyses() -> Iterator[tuple[Sentence, tuple[Any, ...]]]:
+        for number, parses in enumerate(ranked, 1):
+            sentences = options.with_heads((each.sentence for each in parses), head_rules)
+            for rank, (sentence, (_, log, posterior)) in enumerate(zip(sentences, parses, strict=True), 1):
+                if to == "json":
+                    yield sentence, (number, rank, math.exp(log) if log < 700 else math.inf, log, posterior)
+                else:
+                    yield sentence, (number, rank, format_probability(log), log, f"{posterior:.6g}")
+
+    if to in ("brackets", "tagged"):
+        rows = ((*figures, spell(sentence).removesuffix("\n")) for sentence, figures in analyses())
+        print_table([*names, "analysis"], rows, carried)
+    else:
+        for sentence, figures in analyses():
+            print(spell(sentence, **dict(zip(["sentence", *names], figures, strict=True))), end="")
 
 
 def score(
@@ -119,14 +125,14 @@ def score(
     from pcfg_torch import inference
 
     model = loading.model(model_path)
-    sentences, carried = reading.with_columns(model)
+    sentences, carried = reading.with_columns(model, given_tags)
     scores = inference.score(model, sentences, given_tags=given_tags, max_length=max_length, **reading.ahead)
-    table = None if reading.column is None else Table([f"log_{_score_name(model)}"], carried)
-    for number, value in enumerate(counted(scores, "scored", beside_output=True), 1):
-        if table:
-            table.row(number, value)
-        else:
+    scores = counted(scores, "scored", beside_output=True)
+    if reading.column is None:
+        for value in scores:
             print(value)
+    else:
+        print_table([f"log_{_score_name(model)}"], enumerate(scores, 1), carried)
 
 
 def sample(

@@ -193,6 +193,7 @@ def test_draw(pcfg):
         ("train mle", "", ["pcfg data get penn"]),
         ("parse nothing", "a", ["nothing", "no such"]),
         ("parse trees.mrg g.pcfg", "", ["trees.mrg, line 1"]),
+        ("surprisal g.pcfg missing.txt", "", ["missing.txt", "no such file"]),
         ("parse g.pcfg --decoder best", "Kim", ["viterbi"]),
         ("parse g.pcfg --device gpu", "Kim", ["gpu", "cpu"]),
         ("draw", "just words", ["line 1", "--model"]),

@@ -16,7 +16,7 @@ import pytest
 from hypothesis import example, given
 from hypothesis import strategies as st
 
-from pcfg_torch.cli.tables import Table
+from pcfg_torch.cli.tables import print_table
 
 TREES = "(S (NP (N Owls)) (VP (V hoot)))\n(S (NP (N mice)) (VP (V run)))\n"
 FILES = {
@@ -127,7 +127,7 @@ def test_a_picture_goes_to_a_stream(pcfg, files):
 @example(["=1+1", "'=1+1", "'s", "-5", "'-5", "-5+A1", " =1", "\r", '"', "NA", ""])
 def test_any_text_reads_back_and_is_no_formula(cells):
     with redirect_stdout(out := io.StringIO()):
-        Table(["a"] * len(cells)).row(1, *cells)
+        print_table(["a"] * len(cells), [[1, *cells]])
     _, (_, *found) = csv.reader(io.StringIO(out.getvalue(), newline=""), delimiter="\t", strict=True)
     assert list(map(original, found)) == cells
     for cell in found:
