@@ -3,6 +3,7 @@
 import os
 from collections.abc import Sequence
 from itertools import groupby
+from typing import Any
 
 from pcfg_torch.corpus.cleaning import Cleaning
 from pcfg_torch.corpus.punctuation import PUNCTUATION_TAGS
@@ -42,9 +43,8 @@ def read_scored(
     cleaning = (
         None if isinstance(protocol, EvalbParameters) and protocol not in LABELLED.values() else Cleaning()
     )
-    return list(
-        read(source, cleaning, format=format, encoding=encoding, keep_empty=True, max_depth=max_depth)
-    )
+    options: dict[str, Any] = {"format": format, "encoding": encoding, "max_depth": max_depth}
+    return list(read(source, cleaning, keep_empty=True, annotated=True, **options))
 
 
 def line_up(

@@ -1,12 +1,10 @@
 """What is legal in a grammar file but probably not meant."""
 
-import re
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 from pcfg_torch.grammars.grammar import TOLERANCE, Grammar, Rule, Word
 
 _EXAMPLES = 5
-_UNLIKE_A_WORD = re.compile(r"(?!I$)[A-Z]\S*|<.+>|[\[{]|.*[a-z],|(\w+[=:]\d*|0?)\.\d+")
 
 Spelling = Callable[[str | Word], str]
 Finding = tuple[int | None, str]  # A line and its subject.
@@ -36,20 +34,10 @@ def doubts(
         f"repeated rules, which {'add up' if weighted else 'count once'}": _repeated(grammar, spell),
     }
     for kind, findings in kinds.items():
-        yield from _summary(kind, findings)
+        yield from summary(kind, findings)
 
 
-def doubtful_words(words: Iterable[Finding]) -> Iterator[Finding]:
-    """Of the words that are known only by having no rules, those that are written like symbols or marks."""
-    lines: dict[str, int | None] = {}
-    for line, word in words:
-        if _UNLIKE_A_WORD.fullmatch(word):
-            lines.setdefault(word, line)
-    findings = [(line, text) for text, line in lines.items()]
-    return _summary("read as words, since they have no rules (is a rule or a lexicon missing?)", findings)
-
-
-def _summary(kind: str, findings: Sequence[Finding]) -> Iterator[Finding]:
+def summary(kind: str, findings: Sequence[Finding]) -> Iterator[Finding]:
     if findings:
         examples = ", ".join(subject for _, subject in findings[:_EXAMPLES])
         more = f" and {len(findings) - _EXAMPLES} more" if len(findings) > _EXAMPLES else ""

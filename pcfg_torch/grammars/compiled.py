@@ -129,6 +129,9 @@ class CompiledGrammar(nn.Module):
             pairs = _table(list(self.binarized.links), 2) if linked else self.unary[:, :2].cpu()
             index = self.binary[:, :3].cpu()
             self._lists[linked] = SparseRules(index, binary.detach(), root, pairs, unary.detach())
+            self._lists[linked].helpers = tuple(
+                s for s in range(self.size) if self.binarized.label(s) is None
+            )
         return self._lists[linked].with_weights(binary=binary, unary=unary, root=root)
 
     @cached_property

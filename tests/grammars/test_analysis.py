@@ -51,7 +51,7 @@ def test_a_sentence_under_stacked_critical_grammars():
 
 @pytest.mark.parametrize("scale", [1, 3])
 def test_a_stack_just_over_critical_diverges_and_one_just_under_is_exact(scale):
-    with pytest.raises(InputError, match="trees of S4 diverges.*export --normalize"):
+    with pytest.raises(InputError, match=r"trees of S4 diverges.*export --normalize"):
         total_weights(stacked(5, scale, bottom=0.5 + 1e-12))
     with pytest.raises(InputError, match="trees of Top diverges"):
         total_weights(Grammar("Top", grammar_of("Top 1 Top S0", "Top 1 a").rules + stacked(3, scale).rules))

@@ -9,7 +9,7 @@ import pytest
 
 import pcfg_torch as pt
 from pcfg_torch.errors import InputError
-from pcfg_torch.grammars import GrammarWarning, format_grammar, parse_grammar, read_grammar
+from pcfg_torch.grammars import GrammarWarning, Word, format_grammar, parse_grammar, read_grammar
 
 CASES = Path(__file__).parent / "cases"
 SENTENCE = "otters see herons"
@@ -75,6 +75,15 @@ SPELLINGS = [
     ("E → E '+' T | id", "E -> E '+' T | 'id'"),
     ("1 S A\xa0A\n1 A a", "S -> A A [1]\nA -> 'a' [1]"),
     ("T\nA -> a # 1\nT -> A A # 1.0", "%start T\nA -> 'a' [1]\nT -> A A [1]"),
+    ("S → 0S1 | 01", "S -> '0' S '1' | '0' '1'"),
+    ("S → 0 S 1 [0.5] | 2.5 [0.5]", "S -> '0' S '1' [0.5] | '2.5' [0.5]"),
+    ("S → the empty set | e S | $\"0,5\"", "S -> 'the' 'empty' 'set' | 'e' S | '0,5'"),
+    ("S -> 'a'? 'b'", "S -> 'a' 'b' | 'b'"),
+    ("S -> 'a' S 3\nS -> 'b' 1", "S -> 'a' S [3] | 'b' [1]"),
+    ("<s> ::= <lost> a | b", "<s> -> <lost> 'a' | 'b'"),
+    ("S -> N N 1.0\nN -> <unk> 0.25\nN -> 1,5 0.25\nN -> ... 0.25\nN -> null 0.25",
+     "S -> N N [1]\nN -> '<unk>' [0.25] | '1,5' [0.25] | '...' [0.25] | 'null' [0.25]"),
+    ("1\tS\tN\tN\n1\tN\t7", "S -> N N [1]\nN -> '7' [1]"),
     ("S → a S | λ", "S -> 'a' S |"),
     ("S → a S 25% | eps 75%", "S -> 'a' S [0.25] | [0.75]"),
     ("S → a S {0.25} | b {0.75} // two ways", "S -> 'a' S [0.25] | 'b' [0.75]"),
@@ -127,7 +136,6 @@ def test_nltk_text_keeps_its_meaning(text):
         ),
         ("S -> 'a' # 0.3\nS -> 'b' # 0.7", "line 1: numbers after # are comments"),
         ("S → NP VP\nNP → Kim", "line 1: read as words.*: VP$"),
-        ("S → a p=0.5", "line 1: read as words.*: p=0.5$"),
         ("2 UNARYRULE S a\n1 UNARYRULE Q b", "commonest, S; a line such as %start Q"),
     ],
 )
@@ -152,6 +160,7 @@ def test_a_named_format_settles_the_doubt():
         ("[S] ||| a ||| b ||| LogP=0\n\n[S] ||| b ||| c ||| F=1 G=2", "cdec rule"),
         ("s --> n.\nn --> [a].\nn(X) --> [b].", "Prolog rule with no arguments"),
         ("S → A\n\nA[NUM=sg] → a", "feature grammars"),
+        ("S → A\n\nA[NUM=sg, CASE=nom] → a", "feature grammars"),
         ("S → A\n\nA → a [1/0]", "not a weight"),
         ("S → A\n\nA → 'a' ('b'", r"unexpected '\('"),
         ("S → A\n\nA → 'a' " + " ".join(f"('{i}')" for i in range(40)), "over 10,000 rules"),
@@ -162,6 +171,83 @@ def test_a_named_format_settles_the_doubt():
 )
 def test_a_mistake_is_named_in_the_terms_of_its_format(text, cause):
     with pytest.raises(InputError, match=f"line 3: .*{cause}"):
+        parse_grammar(text)
+
+
+@pytest.mark.parametrize(
+    ("name", "cause"),
+    [
+        ("decimal-commas.pcfg", "line 1: '0,25' looks like a weight"),
+        ("named-empty.pcfg", "line 1: '_EPSILON_' looks like an empty rule"),
+        ("fourth-column.gr", "line 2: a further column"),
+        ("bracketed-children.grammar", "line 1: a right side needs no brackets"),
+        ("character-class.gbnf", "line 2: [a-z] looks like a class of characters"),
+        ("escaped-quote.bnf", "line 1: a backslash is no escape"),
+    ],
+)
+def test_a_file_in_another_notation_is_refused(pcfg, name, cause):
+    out, err = pcfg("export", CASES / name, status=1)
+    assert not out and f"{name}, {cause}" in err
+
+
+OTHER_NOTATIONS = {
+    "a weight": ["A → a 0.5 | b | c", "A → a p=0.5", "A → 0.5 a | 0.5 b", "A -> 'a' 0,25", "A→aA:0.5", "A → 2.5"],
+    "an empty rule": ["A → a A | e", "A → a | null", "A→aA|lambda", "A -> 'a' | EPS", "A → a | ''", "A → %empty"],
+    "a range": ["A → 0 | ... | 9", "A → a-z", 'A → "0".."9"'],
+    "a class of characters or a feature": ["A → [0-9]+", "A → 'a' [01]", "A → [abc]", "A → S[sg]", "A → id(S)"],
+    "a mark of another notation": [
+        "A → S, S", "A → a* b", "A → 'a', S", "A → 'a' - 'z'", "A -> 'a' {% id %}", "A → a % why", "A → a /* why */",
+        "A → 'a'{3}", "A → #x20",
+    ],
+    "a list of alternatives": ["A → cat / dog", "A → cat , dog , owl"],
+    "put spaces between all items": ["A → aS b"],
+    "another notation than": ["A ::= a", "A → a [0.5] | b (0.5)", "1 A → 'a' | 'b' [1]"],
+    "a symbol, but has no rules": ["A → a | b | Det S"],
+    "backslash": ['A → "\\n"'],
+    "straight quotes": ["A → ‘(‘ S ‘)’"],
+    "expected one symbol": ["; a comment"],
+}  # fmt: skip
+
+
+@pytest.mark.parametrize(
+    ("cause", "line"), [(cause, line) for cause, lines in OTHER_NOTATIONS.items() for line in lines]
+)
+def test_a_token_of_another_notation_is_refused(cause, line):
+    with pytest.raises(InputError, match=f"line 3: .*{cause}"):
+        parse_grammar(f"S -> A\n\n{line}")
+
+
+@pytest.mark.parametrize(
+    ("text", "format", "child"),
+    [
+        ("1 S a S\n1 S *EMPTY*", "eisner", Word("*EMPTY*")),
+        ("1 S A\n1 A a 3", "eisner", Word("3")),
+        ("1\tS\tA A\n1\tA\ta\tnoun", "eisner", Word("noun")),
+        ('1 S A\n1 A "a"', "eisner", Word('"a"')),
+        ("S -> a S 0.5\nS -> NULL 0.5", "weight-last", Word("NULL")),
+        ("S -> A 1.0\nA -> [a] 1.0", "weight-last", Word("[a]")),
+        ("1 S -> A\n2 A -> a\n3 A -> b\n4 A -> c", "johnson", Word("c")),
+        ("S → [a] b", "textbook", Word("b")),
+        ("S -> 'a' | null", "nltk", "null"),
+    ],
+)
+def test_the_refusal_names_the_format_that_settles_it(text, format, child):
+    with pytest.raises(InputError, match=f"%format {format}"):
+        parse_grammar(text)
+    assert parse_grammar(f"%format {format}\n{text}").rules[-1].children[-1] == child
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        ("S -> 0 S 1 | 0 1", "line 1: all rules end in numbers"),
+        ("S -> A 1.0\nLexicon\nA -> a 1.0", "line 2: expected a rule and its weight"),
+        ("1 UNARYRULE S a 0.5", "line 1: expected a count"),
+        ("n --> [a].\ns --> [X], n.", "line 2: expected a Prolog rule"),
+    ],
+)
+def test_nothing_is_guessed_or_dropped(text, cause):
+    with pytest.raises(InputError, match=cause):
         parse_grammar(text)
 
 

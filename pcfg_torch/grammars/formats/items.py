@@ -4,6 +4,7 @@ import json
 import math
 import re
 from decimal import Decimal
+from typing import NamedTuple
 
 from pcfg_torch.errors import InputError
 from pcfg_torch.grammars.grammar import Word
@@ -20,6 +21,34 @@ EMPTY = frozenset(["ε", "ϵ", "ɛ", "λ", "Λ", "∅", "Ø", "eps", "epsilon", 
 _WEIGHT = re.compile(rf"\s*(({_DIGITS})(?:[eE][-+]?[0-9]+)?)\s*(?:/\s*({_DIGITS})|(%))?\s*")
 _BARE_SYMBOL = re.compile(rf"(?!%|->){SYMBOL}")
 _UNWRITABLE = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028\u2029\ud800-\udfff]")
+
+
+class Token(NamedTuple):
+    kind: str
+    text: str
+    line: int
+    spaced: bool = False  # whether a space follows
+
+    def error(self, message: str) -> InputError:
+        return InputError(message, line=self.line)
+
+
+def read_item(token: Token) -> str | Word:
+    if token.kind == "weight":
+        raise token.error(f"the weight {token.text} belongs at the end of its rule, outside any brackets")
+    if token.kind == "word" and len(token.text) == 2:
+        raise token.error(f"{token.text} is an empty word; that symbol is written {format_item(token.text)}")
+    if token.kind == "escaped":
+        return read_escaped(token.text, token.line)
+    return Word(token.text[1:-1]) if token.kind == "word" else token.text
+
+
+def describe_stray(character: str) -> str:
+    if character in "'\"":
+        return f"a quote ({character}) is not closed"
+    if character in "‘’“”":
+        return f"words take straight quotes (' or \"), not {character}"
+    return f'unexpected {character!r}; a weight looks like [0.5], and an unusual symbol like @"NP[sg]"'
 
 
 def read_weight(text: str, line: int | None) -> float:

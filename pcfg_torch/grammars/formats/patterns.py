@@ -3,11 +3,10 @@
 import itertools
 import re
 from collections.abc import Container, Iterator, Sequence
-from typing import NamedTuple
 
 from pcfg_torch.errors import InputError
-from pcfg_torch.grammars.formats.items import ARROW, ESCAPED, NUMBER, NUMERIC, format_item, read_escaped
-from pcfg_torch.grammars.formats.nltk_text import describe_stray
+from pcfg_torch.grammars.formats import items
+from pcfg_torch.grammars.formats.items import ESCAPED, NUMBER, NUMERIC, Token, describe_stray, format_item
 from pcfg_torch.grammars.grammar import Word
 
 Children = tuple[str | Word, ...]
@@ -15,13 +14,13 @@ Children = tuple[str | Word, ...]
 _MOST_EXPANSIONS, _DEEPEST = 10_000, 50
 _CLOSING = {"(": ")", "{": "}", "[": "]"}
 _COMMON = rf"""
-    (?P<end>\#.*|(?<=\s)//\s+\w.*|\Z) | (?P<bar>[|∣]) | (?P<escaped>{ESCAPED}) | (?P<repeat>(?<=[)\]}}>'"])[*+?])
-    | (?P<weight>\[\s*(?:{NUMERIC}(?:[\s/]+{NUMERIC})?|-?(?:nan|inf))\s*\]
+    (?P<end>\#(?!x[0-9A-Fa-f]+\b).*|(?<=\s)//\s+\w.*|\Z) | (?P<bar>[|∣]) | (?P<escaped>{ESCAPED})
+    | (?P<weight>\[\s*(?!\d-\d\]|0\d)(?:{NUMERIC}(?:[\s/]+{NUMERIC})?|-?(?:nan|inf))\s*\](?![*+?])
         | \(\s*{NUMERIC}\s*\) | <{NUMBER}> | \{{\d*\.\d+\}})
-    | (?P<open>[(\[{{]) | (?P<close>[)\]}}])
+    | (?P<open>[(\[{{]) | (?P<close>[)\]}}]) | (?P<repeat>(?<=[)\]}}>'"])[*+?])
 """
 _WITH_QUOTES = re.compile(
-    rf"""\s*(?: {_COMMON} | (?P<word>"[^"]*"|'[^']*'|‘[^’]*’|“[^”]*”)
+    rf"""\s*(?: {_COMMON} | (?P<word>"[^"]*"|'[^']*'|‘[^‘’]*’|“[^“”]*”)
     | (?P<name><\w[^<>|]*> | [^\s'"‘’“”|∣()\[\]{{}}\#\\]+(?:['’]+[*+?]?)?) | (?P<stray>.) )""",
     re.VERBOSE,
 )
@@ -29,17 +28,7 @@ _WITHOUT_QUOTES = re.compile(
     rf"\s*(?: {_COMMON} | (?P<name><\w[^<>|]*> | (?:(?!<\w[^<>|]*>)[^\s|∣()\[\]{{}}])+) )", re.VERBOSE
 )
 _CHUNK = re.compile(r"\s*([^\s#]\S{0,200})(?!\S)")
-_ARROW = re.compile(ARROW)
-
-
-class Token(NamedTuple):
-    kind: str
-    text: str
-    line: int
-    spaced: bool = False  # whether a space follows
-
-    def error(self, message: str) -> InputError:
-        return InputError(message, line=self.line)
+_ARROW = re.compile(items.ARROW)
 
 
 def tokenize(text: str, line: int, symbols: Container[str], quotes: bool) -> Iterator[Token]:
@@ -55,6 +44,9 @@ def tokenize(text: str, line: int, symbols: Container[str], quotes: bool) -> Ite
         position = found.end()
         if kind == "stray":
             raise InputError(describe_stray(token), line=line)
+        if kind == "word" and re.search(r"""\\[\\nrtux'"]""", token):
+            cause = f'a backslash is no escape in {token[:40]}; write a JSON string after $, as in $"\\n"'
+            raise InputError(cause, line=line)
         if kind == "name" and token not in symbols and _ARROW.fullmatch(token) and token[0] in "-→":
             raise InputError(f"a second {token}; give each rule its own line", line=line)
         if kind == "name" and token not in symbols and token[-1] in "*+?" and token[:-1] in symbols:
@@ -133,12 +125,10 @@ class Expander:
             elif token.kind == "repeat" and parts:
                 parts[-1] = self._repeat(parts[-1], token.text)
             else:
-                parts.append([_item(token, alone=len(tokens) == 1)])
+                parts.append([(items.read_item(token),)])
         combinations = list(itertools.islice(itertools.product(*parts), _MOST_EXPANSIONS + 1))
         if len(combinations) > _MOST_EXPANSIONS:
-            cause = (
-                f"this stands for over {_MOST_EXPANSIONS:,} rules; give some of its parts their own symbols"
-            )
+            cause = f"this stands for over {_MOST_EXPANSIONS:,} rules; give some of its parts symbols"
             raise tokens[0].error(cause)
         return list(dict.fromkeys(tuple(itertools.chain(*each)) for each in combinations))
 
@@ -171,15 +161,3 @@ def bars_for_commas(tokens: Sequence[Token]) -> list[Token]:
             token = token._replace(kind="bar")
         found.append(token)
     return found
-
-
-def _item(token: Token, alone: bool) -> Children:
-    if token.kind == "weight":
-        raise token.error(f"the weight {token.text} is inside brackets; it belongs at the end of its rule")
-    if token.kind == "escaped":
-        return (read_escaped(token.text, token.line),)
-    if token.kind != "word":
-        return (token.text,)
-    if len(token.text) == 2 and not alone:
-        raise token.error(f"{token.text} is an empty word; that symbol is written {format_item(token.text)}")
-    return (Word(token.text[1:-1]),) if len(token.text) > 2 else ()

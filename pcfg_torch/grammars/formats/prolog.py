@@ -6,7 +6,7 @@ from pcfg_torch.errors import InputError
 from pcfg_torch.grammars.formats.source import Source, Written
 from pcfg_torch.grammars.grammar import Grammar, Word
 
-_ATOM = re.compile(r"'([^']+)'|(\w+)")
+_ATOM = re.compile(r"'([^']+)'|((?![A-Z_])\w+)")
 _ITEM = rf"(?:[a-z]\w*|\[\s*(?:(?:{_ATOM.pattern})\s*(?:,\s*(?!\])|(?=\])))*\])"
 _CLAUSE = re.compile(rf"\s*(?P<parent>[a-z]\w*)\s*-->\s*(?P<body>{_ITEM}(?:\s*[,;|]\s*{_ITEM})*)\s*\.")
 _PART = re.compile(rf"{_ITEM}|[;|]")

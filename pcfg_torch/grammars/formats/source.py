@@ -6,10 +6,10 @@ from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple
 
-from pcfg_torch.corpus.sources import format_suffix, read_lines
+from pcfg_torch.corpus.sources import read_lines
 from pcfg_torch.errors import InputError
 from pcfg_torch.grammars import checks
-from pcfg_torch.grammars.formats.items import EMPTY, ESCAPED, format_item, read_escaped
+from pcfg_torch.grammars.formats.items import ESCAPED, format_item, read_escaped
 from pcfg_torch.grammars.grammar import Grammar, Rule, Word
 
 DIRECTIVES = "the only directives are %start SYMBOL and %format NAME; comments begin with #"
@@ -17,7 +17,6 @@ LEXICON_SUFFIXES = (".lex", ".lexicon")
 _DIRECTIVE = re.compile(rf"\s*%\s*(start|format)\s+({ESCAPED}|\S+)\s*(?:#.*)?\s*")
 _COMMENT = re.compile(r"(?:#|//)(?!\s+-+>)")  # `# -> #` is a treebank's rule.
 _QUOTED = re.compile(r"""(?<![^\s|>=→({\[])(?:'[^'|]+'|"[^"]+"|'\|'|‘[^’]+’|“[^”]+”)(?!\w)""")
-_ALTERNATIVES = re.compile(r"\S\s+\|\s+\S.*\s|\s\|\s.*[^\d\s.]|\s[({]\w|\{.*\|")
 _ITEM = re.compile(r"\S+(?:(?<=\d)[\xa0\u202f]\d\S*)*")
 _ROOTS = ("ROOT", "START", "TOP", "VROOT")
 _SAMPLE = 50
@@ -38,20 +37,17 @@ class Source:
     def __init__(self, lines: Iterable[str], path: Path | None = None, encoding: str = "utf-8") -> None:
         self.lines, self.path, self.encoding = list(lines), path, encoding
         self.doubts: list[checks.Finding] = []
-        directives = {}
+        directives: dict[str, checks.Finding] = {}
         for number, line in enumerate(self.lines, 1):
             if "\0" in line:
                 cause = "this is not text, or it is UTF-16; name the file's encoding with --encoding"
                 raise InputError(cause, line=number)
-            if "%" in line and (found := _DIRECTIVE.fullmatch(line)) and not self._continues(number):
+            if "%" in line and (found := _DIRECTIVE.fullmatch(line)):
                 escaped = re.fullmatch(ESCAPED, found[2]) and found[2][0] == "@"
                 name = str(read_escaped(found[2], number)) if escaped else found[2].partition("#")[0]
                 directives[found[1]], self.lines[number - 1] = (number, name), ""
         self.start, self.format = directives.get("start"), directives.get("format")
-
-    def _continues(self, number: int) -> bool:
-        before = self.lines[number - 2] if number > 1 else ""
-        return before.rstrip().endswith("\\") and "#" not in before
+        self.guess = ""  # the format that the lines look like
 
     @cached_property
     def content(self) -> list[tuple[int, str]]:
@@ -63,12 +59,6 @@ class Source:
     def quoted_lines(self) -> int:
         """How many lines have a word in quotes."""
         return sum(bool(_QUOTED.search(text.partition(" # ")[0])) for _, text in self.content)
-
-    @cached_property
-    def is_plain(self) -> bool:
-        """Whether it is as programs write rules: one a line, and next to no quotes, which are a corpus's own."""
-        alternatives = any(_ALTERNATIVES.search(text) for _, text in self.content)
-        return not alternatives and 100 * self.quoted_lines < len(self.content)
 
     def mostly(self, pattern: re.Pattern[str]) -> bool:
         """Whether most of the first lines match, so that a bad one does not hide the format."""
@@ -89,14 +79,8 @@ class Source:
         name = re.sub(r"\.(gz|bz2|xz)$", "", self.path.name)
         names = [Path(name).stem + case(suffix) for suffix in LEXICON_SUFFIXES for case in (str, str.upper)]
         names.append(re.sub("grammar|rules", "lexicon", name))
-        paths = (
-            self.path.with_name(n + zip) for n in names if n != name for zip in ("", ".gz", ".bz2", ".xz")
-        )
+        paths = (self.path.with_name(n + z) for n in names if n != name for z in ("", ".gz", ".bz2", ".xz"))
         return next(filter(Path.is_file, paths), None)
-
-    @property
-    def is_lexicon(self) -> bool:
-        return self.path is not None and format_suffix(self.path) in LEXICON_SUFFIXES
 
     def lexicon(self, pattern: re.Pattern[str], expected: str) -> Iterator[re.Match[str]]:
         """Each entry of the lexicon that goes with these rules. It has no comments, since # is a word."""
@@ -111,26 +95,11 @@ class Source:
             elif text:
                 raise InputError(f"expected {expected}, but found: {text[:60]!r}", self.lexicon_path, number)
 
-    def doubt(self, line: int | None, message: str) -> None:
-        self.doubts.append((line, message))
-
-    def find_words(self, written: Sequence[Written], symbols: Iterable[str] = ()) -> list[Written]:
-        """Where no quotes mark the words, they are what has no rules, and the child in a tag's `, -> ,`."""
-        parents = {rule.parent for rule in written}.union(symbols)
-        selfish = {rule.parent for rule in written if rule.children == (rule.parent,)}
-        others = parents - selfish
-        selfish -= {rule.parent for rule in written if len(rule.children) != 1 or rule.children[0] in others}
-        found, guessed = [], []
-        for parent, children, weight, line in written:
-            if len(children) == 1 and children[0] in EMPTY and children[0] not in parents:
-                children = ()
-            kept = () if parent in selfish else parents
-            items = (c if isinstance(c, Word) or c in kept else Word(c) for c in children)
-            found.append(Written(parent, tuple(items), weight, line))
-            if len(children) > 1:  # A name alone is an ordinary word.
-                guessed += [(line, c) for c in children if isinstance(c, str) and c not in kept]
-        self.doubts += checks.doubtful_words(guessed)
-        return found
+    def refuse(self, line: int | None, cause: str, reading: str) -> None:
+        """What has a `reading` in this format, but looks like another, unless the format is named."""
+        if not self.format:
+            remedy = f"to read it as {reading}, begin the file with %format {self.guess}"
+            raise InputError(f"{cause}; {remedy}", line=line)
 
     def grammar(
         self, written: Sequence[Written], start: str | None = None, relative: bool = False, check: bool = True
@@ -139,12 +108,13 @@ class Source:
         if not written:
             raise InputError("there are no rules; a rule looks like S -> NP VP [1.0]")
         if self.start and all(rule.parent != self.start[1] for rule in written):
-            raise InputError(
-                f"the start symbol {format_item(self.start[1])} has no rules", line=self.start[0]
-            )
+            line, name = self.start
+            raise InputError(f"the start symbol {format_item(name)} has no rules", line=line)
         rules = [Rule(p, children, 1.0 if w is None else w, line) for p, children, w, line in written]
         grammar = Grammar(self.start[1] if self.start else start or rules[0].parent, rules)
         if relative:
+            if len(written) > 3 and all(rule.weight == number for number, rule in enumerate(written, 1)):
+                self.refuse(written[0].line, "1 looks like a numbering (which is written 1.)", "a weight")
             grammar = grammar.normalized()
         unweighted = [] if relative else [r for r, w in zip(rules, written, strict=True) if w.weight is None]
         if check:

@@ -1,45 +1,31 @@
-"""Grammars to and from text. Each format is a module with `recognizes(source)` and `read(source)`."""
+"""Grammars to and from text. A file is read in one format throughout, or refused."""
 
 import io
 import warnings
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
-from copy import copy
 from pathlib import Path
-from types import ModuleType
 
 from pcfg_torch.corpus.escapes import printable
-from pcfg_torch.corpus.sources import display_name, read_lines
+from pcfg_torch.corpus.sources import display_name, format_suffix, read_lines
 from pcfg_torch.errors import InputError
 from pcfg_torch.grammars.checks import GrammarWarning
-from pcfg_torch.grammars.formats import (
-    berkeley,
-    bitpar,
-    cdec,
-    collins,
-    eisner,
-    johnson,
-    nltk_text,
-    prolog,
-    textbook,
-    weight_last,
-)
+from pcfg_torch.grammars.formats import columns, nltk_text, prolog, textbook
 from pcfg_torch.grammars.formats.items import format_item, format_weight
-from pcfg_torch.grammars.formats.source import Source
+from pcfg_torch.grammars.formats.source import LEXICON_SUFFIXES, Source
 from pcfg_torch.grammars.grammar import Grammar, Word
 
-# What is not NLTK's text is in the first of the others that recognizes it.
-FORMATS: dict[str, ModuleType] = {
-    "nltk": nltk_text,
-    "cdec": cdec,
-    "collins": collins,
-    "berkeley": berkeley,
-    "bitpar": bitpar,
-    "eisner": eisner,
-    "johnson": johnson,
-    "weight-last": weight_last,
-    "prolog": prolog,
-    "textbook": textbook,
+FORMATS: dict[str, Callable[[Source], Grammar]] = {
+    "nltk": nltk_text.read,
+    "cdec": columns.read_cdec,
+    "collins": columns.read_collins,
+    "berkeley": columns.read_berkeley,
+    "bitpar": columns.read_bitpar,
+    "eisner": columns.read_eisner,
+    "johnson": columns.read_johnson,
+    "weight-last": columns.read_weight_last,
+    "prolog": prolog.read,
+    "textbook": textbook.read,
 }
 
 
@@ -60,7 +46,7 @@ def format_grammar(grammar: Grammar) -> str:
     """NLTK's text, which reads back as the same grammar to the last bit of every weight: one rule a line."""
     items: list[str | Word] = [*grammar.symbols, *map(Word, grammar.words)]
     names = {item: format_item(item) for item in items}
-    lines = [] if grammar.words and not textbook.notation_in(grammar) else ["%format nltk"]
+    lines = [] if grammar.words and len(grammar.by_parent) == len(grammar.symbols) else ["%format nltk"]
     lines.append(f"%start {names[grammar.start]}")
     for rule in grammar.rules:
         weight = [] if grammar.is_unweighted else [f"[{format_weight(rule.weight)}]"]
@@ -74,10 +60,11 @@ def _read(
     file = "grammar" if path is None else display_name(path)
     try:
         source = Source(lines, path, encoding)
-        line, name = (None, format) if format or not source.format else source.format
+        source.format = (None, format) if format else source.format
+        line, name = source.format or (None, None)
         if name is not None and name not in FORMATS:
             raise InputError(f"there is no format {name!r}; there are {', '.join(FORMATS)}", line=line)
-        grammar = FORMATS[name].read(source) if name else _read_any(source)
+        grammar = FORMATS[name](source) if name else _read_any(source)
     except InputError as error:
         raise InputError(printable(error.reason), error.file or file, error.line) from None
     for line, doubt in source.doubts:
@@ -86,29 +73,23 @@ def _read(
 
 
 def _read_any(source: Source) -> Grammar:
-    plain = _as_nltk(source)
-    if plain is None:
-        source.doubts = []
-        if source.is_lexicon:
-            raise InputError("this is named as a lexicon; give the file of rules that is beside it")
-        return next(each for each in list(FORMATS.values())[1:] if each.recognizes(source)).read(source)
-    if (notation := textbook.notation_in(plain)) and source.quoted_lines:
-        other = copy(source)
-        other.doubts = []
-        with suppress(InputError):
-            if (grammar := textbook.read(other)) != plain:
-                message = (
-                    f"{notation[1]} has no rules, so it is read as a textbook's notation; "
-                    "a line %format textbook confirms that, and %format nltk keeps it a symbol"
-                )
-                source.doubts = [(notation[0], message), *other.doubts]
-                return grammar
-    return plain
-
-
-def _as_nltk(source: Source) -> Grammar | None:
+    plain = None
     if any("'" in line or '"' in line for line in source.lines):
         with suppress(InputError):
-            grammar = nltk_text.read(source)
-            return grammar if grammar.words else None
-    return None
+            plain = nltk_text.read(source)
+    if plain is None or not plain.words:
+        if source.path and format_suffix(source.path) in LEXICON_SUFFIXES:
+            raise InputError("this is named as a lexicon; give the file of rules that is beside it")
+        source.doubts = []
+        source.guess = columns.format_of(source) or ("prolog" if prolog.recognizes(source) else "textbook")
+        return FORMATS[source.guess](source)
+    if not (source.quoted_lines and (notation := textbook.notation_in(plain))):
+        return plain
+    line, name = notation
+    remedy = f"a line %format nltk keeps {name} a symbol"
+    message = f"{name} has no rules, so it is read as a textbook's notation; %format textbook confirms that"
+    source.doubts, source.guess = [(line, f"{message}, and {remedy}")], "textbook"
+    try:
+        return textbook.read(source)
+    except InputError as error:
+        raise InputError(f"{error.reason}; or {remedy}", line=error.line) from None
