@@ -95,10 +95,15 @@ def _lock(folder: Path) -> filelock.BaseFileLock | None:
 
 
 def as_begun(config: Config, path: Path) -> Config:
-    """The config to resume with. A run that the first release began from `neural` keeps that release's biases."""
+    """The config to resume with. A run keeps the protocol or biases that its release's shipped config had."""
     with suppress(OSError, yaml.YAMLError, LookupError, TypeError):  # `RunFolder` reports these.
-        stored = yaml.safe_load((path / CONFIG_FILE).read_bytes())["model"]
-        if "biases" not in stored and config.model["biases"] == load_config("neural").model["biases"]:
+        stored = yaml.safe_load((path / CONFIG_FILE).read_bytes())
+        if (stored["evaluation"]["protocol"], config.evaluation.protocol) == ("evalb", "labelled"):
+            config = load_config(config, {"evaluation.protocol": "evalb"})
+        if (
+            "biases" not in stored["model"]
+            and config.model["biases"] == load_config("neural").model["biases"]
+        ):
             first = {key: config.model.get(key.removeprefix("model."), x) for key, x in _FIRST_BIASES.items()}
             return load_config(config, {"model.biases": None, **first})
     return config

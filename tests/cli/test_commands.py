@@ -111,6 +111,14 @@ def test_a_run_is_replaced_only_when_asked(pcfg):
     assert Path("run/model.safetensors").read_bytes() != model
 
 
+def test_a_run_begun_when_the_shipped_protocol_was_evalb_resumes(pcfg):
+    first = pcfg("train", "mle", *OWN_DATA, "evaluation.protocol=evalb")
+    assert pcfg("train", "mle", *OWN_DATA, "--resume").out == first.out
+    assert (
+        "protocol" in pcfg("train", "mle", *OWN_DATA, "evaluation.protocol=kim2019", "--resume", status=1).err
+    )
+
+
 def test_seeds_and_grids_give_one_table(pcfg):
     grid = ["seed=0,1", "grid.model.nonterminals=[2,3]", "training.epochs=1", "training.restarts=1"]
     rows = pcfg("train", "em", *OWN_DATA, *grid).lines[2:]
