@@ -8,7 +8,7 @@ data:
   dev: ${PCFG_DATA}/treebank/combined/wsj_{0160..0179}.mrg
   test: ${PCFG_DATA}/treebank/combined/wsj_{0180..0199}.mrg
 evaluation:
-  protocol: evalb
+  protocol: labelled
 output: runs/mle
 seed: 0
 device: cpu

@@ -6,18 +6,20 @@ a default that rests on those three.
 
 from __future__ import annotations
 
+import functools
 import itertools
 import math
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, ClassVar, Literal, NamedTuple, Self
+from typing import TYPE_CHECKING, Any, ClassVar, Literal, NamedTuple, Self, TypeVar, cast
 
 import pydantic
 import torch
 from jaxtyping import Bool, Float, Int
 from torch import Tensor, nn
 
-from pcfg_torch.chart import SpanChart
+from pcfg_torch.chart import BilexicalChart, Chart, HeadedChart, LexicalizedChart, SpanChart
+from pcfg_torch.chart.cky.chains import constituent_marginals, label_marginals
 from pcfg_torch.corpus import Cleaning, Sentence, Tree, Vocabulary
 from pcfg_torch.errors import InputError
 from pcfg_torch.optim.tables import Table
@@ -27,6 +29,7 @@ if TYPE_CHECKING:
     from pcfg_torch.grammars.language_model import LanguageModel
 
 Annotation = Literal["tree", "heads", "tags"]  # The fields of a `Sentence` beside its words.
+Build = TypeVar("Build", bound=Callable[..., Any])
 
 
 class Settings(pydantic.BaseModel):
@@ -47,7 +50,7 @@ class Settings(pydantic.BaseModel):
     @property
     def default_protocol(self) -> str:
         """How trees are scored where the config does not say: with labels, if those were learned."""
-        return "evalb" if "tree" in self.supervision else "klein2004"
+        return "labelled" if "tree" in self.supervision else "klein2004"
 
 
 @dataclass(frozen=True)
@@ -120,6 +123,21 @@ class Terms(NamedTuple):
     logged: Mapping[str, Float[Tensor, " batch"]]
 
 
+def keep_cleaning(model: Model, sentences: Iterable[Sentence]) -> None:
+    """Give a model that has no cleaning of its own that which its training sentences have had."""
+    if model.cleaning == Cleaning():
+        model.cleaning = next(filter(None, (each.cleaning for each in sentences)), model.cleaning)
+
+
+def _keeping_cleaning(build: Build) -> Build:
+    @functools.wraps(build)
+    def keeping(cls: Any, settings: Any, sentences: Sequence[Sentence], *more: Any, **named: Any) -> Model:
+        keep_cleaning(model := build(cls, settings, sentences, *more, **named), sentences)
+        return model
+
+    return cast(Build, keeping)
+
+
 class Model(nn.Module):
     """A module from a batch to a chart."""
 
@@ -134,14 +152,20 @@ class Model(nn.Module):
     # True if the chart weighs trees given the words, as a CRF's does; False if it gives the probability of
     # both. None leaves `loss` to tell from the chart.
     discriminative: bool | None = None
+    # These are stored, so that new text is treated as the old was. Training sets them from its config; `build`
+    # and `fit` take the cleaning from their sentences.
+    cleaning: Cleaning = Cleaning()
+    default_decoder: str | None = None
 
     def __init__(self, settings: Any, vocabulary: Vocabulary | None = None) -> None:
         super().__init__()
         self.settings = settings
         self.vocabulary: Any = vocabulary
-        # Training sets these from the config, and they are stored, so new text is treated as the old was.
-        self.cleaning = Cleaning()
-        self.default_decoder: str | None = None
+
+    def __init_subclass__(cls, **options: Any) -> None:
+        super().__init_subclass__(**options)
+        if isinstance(build := vars(cls).get("build"), classmethod):
+            cls.build = classmethod(_keeping_cleaning(build.__func__))  # type: ignore[method-assign, assignment]
 
     @property
     def device(self) -> torch.device:
@@ -156,9 +180,15 @@ class Model(nn.Module):
         tables = {id(each.logits) for each in self.modules() if isinstance(each, Table)}
         return all(id(each) in tables for each in self.parameters())
 
+    @property
+    def scores_are_probabilities(self) -> bool:
+        """Whether `score` and `nbest` give log-probabilities, and not the logs of unnormalized weights."""
+        return True
+
     # Building and storing
 
     @classmethod
+    @_keeping_cleaning
     def build(cls, settings: Any, sentences: Sequence[Sentence]) -> Self:
         """A new model for a training corpus, on the CPU. Called once a restart, after torch is seeded."""
         tokens = (model_input(sentence, settings) for sentence in sentences)
@@ -255,7 +285,7 @@ class Model(nn.Module):
     # and with tags only if the model reads tags or the user asked for them to be used.
 
     def score(self, sentences: Sequence[Sentence]) -> Float[Tensor, " batch"]:
-        """Each sentence's log-probability; `-inf` where there is no parse."""
+        """The log of the summed weight of each sentence's parses (see `scores_are_probabilities`), or `-inf`."""
         if not sentences:
             return torch.empty(0, device=self.device)
         found = self.loss(batch := self.encode(sentences), "marginal")
@@ -294,12 +324,41 @@ class Model(nn.Module):
         return Sentence(sentence.words, sentence.tags, structure.to_tree(sentence.words, self.symbols()))
 
     def span_marginals(self, sentences: Sequence[Sentence]) -> Float[Tensor, "batch start end"]:
-        """The probability that each span is a constituent."""
-        return self(self.encode(sentences)).span_marginals
+        """The probability that the tree which the user sees has a phrase, or a tag, over each span."""
+        parts = []
+        for rows, chart in self.charts(sentences):
+            labels = self.chart_labels(chart) or ()
+            parts.append(
+                (rows, chart.span_marginals if all(labels) else constituent_marginals(chart, labels))
+            )
+        return _by_sentence(parts, sentences)
+
+    def labelled_marginals(
+        self, sentences: Sequence[Sentence]
+    ) -> dict[str, Float[Tensor, "batch start end"]]:
+        """The same for each label that such trees have, at any depth of a unary chain."""
+        parts: dict[str, list[tuple[list[int], Tensor]]] = {}
+        for rows, chart in self.charts(sentences):
+            if (labels := self.chart_labels(chart)) is None:
+                raise InputError("this model gives its spans no labels; ask for its span marginals")
+            for label, found in label_marginals(chart, labels).items():
+                parts.setdefault(label, []).append((rows, found))
+        return {label: _by_sentence(each, sentences) for label, each in parts.items()}
 
     def symbols(self) -> Sequence[str]:
         """The names of the chart's symbols, for the default `annotate`."""
         return _NumberedSymbols()
+
+    def labels_of(self, symbol: str) -> Sequence[str]:
+        """The labels of the nodes that `annotate` makes of a symbol: none for a helper of binarization."""
+        return (symbol,) if symbol else ()
+
+    def chart_labels(self, chart: Any) -> list[Sequence[str]] | None:
+        """Those of each symbol of a chart; None if its spans have no symbols."""
+        if not isinstance(chart, Chart | HeadedChart | LexicalizedChart | BilexicalChart):
+            return None
+        (shape,) = chart._parts(labelled=True).values()
+        return [self.labels_of(name) for name in itertools.islice(self.symbols(), shape[-1])]
 
     def why_no_parse(self, sentence: Sentence) -> str | None:
         """The cause, for the warning about a sentence with no parse: a word that the grammar lacks, say."""
@@ -326,11 +385,7 @@ class Model(nn.Module):
         self, count: int, max_length: int = 100, generator: torch.Generator | None = None
     ) -> list[Tree]:
         """Sentences of at most `max_length` words drawn from the model, with their trees."""
-        return self._sampled().sample(count, max_length, generator, trees=True).trees or []
-
-    def _sampled(self) -> LanguageModel:
-        """What `sample` draws from."""
-        return self.language_model()
+        return self.language_model().sample(count, max_length, generator, trees=True).trees or []
 
 
 def model_input(sentence: Sentence, settings: Any) -> Sequence[str]:
@@ -343,6 +398,15 @@ def model_input(sentence: Sentence, settings: Any) -> Sequence[str]:
             + (", or train with model.input=words" if hasattr(settings, "input") else "")
         )
     return sentence.tags
+
+
+def _by_sentence(parts: Sequence[tuple[list[int], Tensor]], sentences: Sequence[Sentence]) -> Tensor:
+    """Tables [rows, start, end] of several charts as one."""
+    size = max(map(len, sentences)) + 1
+    found = parts[0][1].new_zeros(len(sentences), size, size)
+    for rows, table in parts:
+        found[rows, : table.shape[1], : table.shape[1]] = table
+    return found
 
 
 class _NumberedSymbols(Sequence[str]):

@@ -128,6 +128,5 @@ def test_a_tree_from_the_fallback_grammar_is_announced(caplog):
     lines = [pt.Sentence(text.split(), text.upper().split()) for text in ("a b c", "a c")]
     found = list(parse(model, lines, given_tags=True, failures=(failures := Failures())))
     assert failures == Failures(sentences=2, fallback=1) and len(found) == 2
-    assert "sentence 2 got its tree from the fallback grammar" in caplog.text
-    caplog.clear()
-    assert list(score(model, lines, given_tags=True))[1] == -math.inf and "fallback grammar" in caplog.text
+    assert "1 of 2 sentences got trees from the model's fallback grammar" in caplog.text
+    assert -math.inf < list(score(model, lines, given_tags=True))[1] < -10

@@ -7,7 +7,7 @@ from typing import Any
 import torch
 
 from pcfg_torch.base_model import Model, Parse
-from pcfg_torch.chart import Chart
+from pcfg_torch.chart.cky.chains import label_tables
 from pcfg_torch.corpus import Sentence, clean, restore
 from pcfg_torch.corpus.escapes import split_words
 from pcfg_torch.drawing.tables import Tables
@@ -81,7 +81,10 @@ def score(
     window: int = _WINDOW,
     failures: Failures | None = None,
 ) -> Iterator[float]:
-    """Each sentence's log-probability: `-inf` with no parse, `nan` if too long. See `parse`."""
+    """Each sentence's log-probability: `-inf` with no parse, `nan` if too long. See `parse`.
+
+    Unless `model.scores_are_probabilities`, it is only the log of the summed weight of its parses.
+    """
     runner = Runner(model, given_tags, max_length, window, failures or Failures())
     return runner.score(_cleaned(model, sentences))
 
@@ -96,19 +99,28 @@ def span_marginals(model: Model, sentence: SentenceLike) -> tuple[Sequence[str],
     return cleaned.words, found.cpu()
 
 
+def labelled_marginals(model: Model, sentence: SentenceLike) -> tuple[Sequence[str], dict[str, torch.Tensor]]:
+    """As `span_marginals`, for each label that the model's trees have. Every label of a unary chain counts."""
+    if "tree" not in model.outputs:
+        raise InputError("this model gives no trees, so it has no labelled marginals")
+    cleaned, found = _ask(model, sentence, "marginals", lambda batch: [model.labelled_marginals(batch)])
+    if not any(table.any() for table in found.values()):
+        _warn_of_no_parse(model, cleaned, "its marginals are zero")
+    return cleaned.words, {label: table[0].cpu() for label, table in found.items()}
+
+
 def inside_outside(model: Model, sentence: SentenceLike) -> Tables:
-    """The tables of the words that the model reads after its cleaning, without its binarization's helpers."""
+    """The tables of the words that the model reads after its cleaning, in the labels that its trees have.
+
+    Inside times outside, over the sentence's total, is the probability of the bracket. Where several symbols stand
+    for a label, its outside value is their sum, and its inside value their mean under those weights.
+    """
 
     def fill(batch: Sequence[Sentence]) -> list[Tables]:
         ((_, chart),) = model.charts(batch)
-        if not isinstance(chart, Chart):
-            raise InputError("only a context-free grammar has inside and outside tables; try span marginals")
-        names = model.symbols()
-        shown = [symbol for symbol in range(chart.inside.shape[-1]) if names[symbol]]
-        inside, outside = (table[0].cpu()[..., shown] for table in (chart.inside, chart.outside))
-        return [
-            Tables(batch[0].words, [names[s] for s in shown], inside, outside, chart.log_partition.item())
-        ]
+        if (labels := model.chart_labels(chart)) is None:
+            raise InputError("only a grammar of phrases has inside and outside tables; try span marginals")
+        return [Tables(batch[0].words, *label_tables(chart, labels), chart.log_partition.item())]
 
     cleaned, tables = _ask(model, sentence, "tables", fill)
     if tables.log_probability == -torch.inf:

@@ -11,6 +11,7 @@ import torch
 
 from pcfg_torch.base_model import Model, Parse, model_input
 from pcfg_torch.corpus import Sentence, batch_by_length, flat_tree
+from pcfg_torch.corpus.punctuation import real_words
 from pcfg_torch.corpus.restoring import UNKNOWN_TAG
 from pcfg_torch.errors import InputError
 from pcfg_torch.models.treebank.parser import TreebankParser
@@ -61,18 +62,15 @@ class Runner:
         for sentence, result in self.stream(sentences, lambda batch: self._parses(batch, decoder)):
             parsed, by_fallback = result if isinstance(result, tuple) else (self._flat(sentence), False)
             failures.fallback += by_fallback
-            if by_fallback and self.warn and failures.fallback <= _NAMED:
-                message = f"sentence {failures.sentences} got its tree from the fallback grammar"
-                _log.warning("%s", sentence.error(f"{message}, so its score is not that of this tree"))
             yield sentence, parsed
         self._summarize("got flat structures")
         if self.warn and failures.fallback:
             count = f"{failures.fallback:,} of {failures.sentences:,} sentences"
-            _log.warning("%s got trees from the fallback grammar, as the model's own found none", count)
+            _log.warning("%s got trees from the model's fallback grammar, which are often poor", count)
 
     def _parses(self, batch: Sequence[Sentence], decoder: str) -> list[tuple[Sentence, bool] | None]:
         """Each parse, with whether the fallback grammar made it."""
-        if not (model := self._with_fallback()):
+        if not isinstance(model := self.model, TreebankParser) or model.fallback is None:
             return [None if each is None else (each, False) for each in self.model.parse(batch, decoder)]
         own = model.parse(batch, decoder, fallback=False)
         failed = [sentence for sentence, found in zip(batch, own, strict=True) if found is None]
@@ -80,14 +78,10 @@ class Runner:
         parses = ((next(retried), True) if found is None else (found, False) for found in own)
         return [None if found is None else (found, by_fallback) for found, by_fallback in parses]
 
-    def _with_fallback(self) -> TreebankParser | None:
-        model = self.model
-        return model if isinstance(model, TreebankParser) and model.fallback is not None else None
-
     def nbest(self, sentences: Iterable[Sentence], k: int) -> Iterator[tuple[Sentence, list[Parse]]]:
         for sentence, result in self.stream(sentences, lambda batch: self._ranked(batch, k)):
             yield sentence, result if isinstance(result, list) else []
-        self._summarize("got no analyses", without_fallback=True)
+        self._summarize("got no analyses")
 
     def _ranked(self, batch: Sequence[Sentence], k: int) -> Iterator[list[Parse] | None]:
         """Derivations that give one analysis, as those of a refined grammar can, count as the best of them."""
@@ -110,7 +104,7 @@ class Runner:
 
         for _, result in self.stream(sentences, scores):
             yield -math.inf if result is None else math.nan if isinstance(result, MemoryError) else result
-        self._summarize("scored -inf (no parse) or nan (too long)", without_fallback=True)
+        self._summarize("scored -inf (no parse) or nan (too long)")
 
     def stream(
         self, sentences: Iterable[Sentence], run: Callable[[Sequence[Sentence]], Iterable[Any]]
@@ -182,18 +176,21 @@ class Runner:
             message = f"sentence {failures.sentences} {problem}" + (f": {cause}" if cause else "")
             _log.warning("%s", sentence.error(message))
 
-    def _summarize(self, outcome: str, without_fallback: bool = False) -> None:
+    def _summarize(self, outcome: str) -> None:
         failures = self.failures
         if self.warn and (count := failures.no_parse + failures.too_long):
             causes = f"{failures.no_parse:,} with no parse, {failures.too_long:,} too long"
-            if without_fallback and failures.no_parse and self._with_fallback():
-                causes += "; a plain parse may still give trees, from the fallback grammar"
             _log.warning("%s", f"{count:,} of {failures.sentences:,} sentences {outcome}: {causes}")
 
     def _flat(self, sentence: Sentence) -> Sentence:
         outputs, flat = self.model.outputs, Sentence(sentence.words)
         if not sentence.words:
             return flat
+        if sentence.tags and not (self.given_tags or self.model.settings.reads_tags):
+            # Tags that the model never saw are not its answers. Those of punctuation keep the tree aligned.
+            words = set(real_words(sentence, self.model.cleaning.punctuation_tags))
+            tags = [UNKNOWN_TAG if place in words else tag for place, tag in enumerate(sentence.tags)]
+            sentence = Sentence(sentence.words, tags)
         return replace(
             flat,
             tree=flat_tree(sentence) if "tree" in outputs else None,

@@ -330,3 +330,56 @@ RULES, WORDS, INDEX = (
 def test_errors_name_the_cause(call, message):
     with pytest.raises(ValueError, match=message):
         call()
+
+
+def chained(seed, backend):
+    """Symbols 0 and 1 lie on unary cycles, 2 is a helper, and 3 and 4 emit words."""
+    generator = torch.Generator().manual_seed(seed)
+    binary = torch.tensor([[0, 1, 2], [0, 3, 0], [1, 4, 3], [2, 3, 4], [2, 1, 3], [0, 0, 4]])
+    unary = torch.tensor([[0, 1], [1, 0], [1, 1], [1, 3], [0, 4], [1, 2]])
+    weights = [torch.randn(size, generator=generator, dtype=torch.float64) for size in (6, 5, 6, (2, 3, 2))]
+    rules = SparseRules(binary, weights[0], weights[1], unary, -6 - weights[2].abs())
+    rules.helpers = (2,)
+    return Chart(rules, weights[3], [3, 2], backend=backend)
+
+
+@BACKENDS
+def test_marginals_see_beneath_unary_rules_and_past_helpers(backend):
+    chart = chained(0, backend)
+    labelled, spans = torch.zeros_like(chart.labelled_marginals), torch.zeros_like(chart.span_marginals)
+    for row, trees in enumerate(chart.topk(400)):
+        copies = Chart(chart.rules, chart.weights["emissions"][[row] * len(trees)], [3 - row] * len(trees))
+        for tree, share in zip(trees, copies.log_prob(trees).exp().tolist(), strict=True):
+            for symbol, start, end in set(tree.spans()):
+                labelled[row, start, end, symbol] += share
+            for span in {(start, end) for symbol, start, end in tree.spans() if symbol != 2}:
+                spans[row][span] += share
+    assert_close((chart.labelled_marginals, chart.span_marginals), (labelled, spans), atol=1e-7, rtol=0)
+    for by_label in False, True:
+        sample = chart.straight_through_sample(torch.Generator().manual_seed(0), by_label)
+        nodes = chart.sample(1, torch.Generator().manual_seed(0))[0][0].spans()
+        expected = {(i, j, s) if by_label else (i, j) for s, i, j in nodes if by_label or s != 2}
+        assert set(map(tuple, sample[0].nonzero().tolist())) == expected and sample.max() == 1
+
+
+def test_a_symbol_on_a_cycle_counts_once():
+    # 0 -> 1 (0.5), 1 -> 0 (0.4), 0 -> 2 (0.5), 1 -> 2 (0.6): the chain reaches 1 half of the time.
+    index, unary = torch.tensor([[0, 1], [1, 0], [0, 2], [1, 2]]), torch.tensor([0.5, 0.4, 0.5, 0.6]).log()
+    rules = SparseRules(zeros(0, 3, dtype=torch.long), zeros(0), torch.tensor([0, -inf, -inf]), index, unary)
+    for mask in 0.0, -1e9, torch.finfo().min:
+        assert_close(
+            Chart(rules, zeros(1, 1, 1) + mask).labelled_marginals[0, 0, 1], torch.tensor([1, 0.5, 1])
+        )
+    only_on_top = torch.tensor([0, -inf, -inf]).expand(1, 2, 2, 3)
+    assert_close(
+        Chart(rules, zeros(1, 1, 1), None, only_on_top).labelled_marginals[0, 0, 1], torch.tensor([1, 0.5, 1])
+    )
+
+
+def test_constraints_on_helpers_are_checked():
+    with pytest.raises(ValueError, match="helpers has 2"):
+        SpanChart(zeros(1, 3, 3, 2), required=[[(0, 2)]], helpers=[2])
+    rules = chained(0, "auto").rules
+    rules.helpers = (1,)
+    with pytest.raises(ValueError, match="no helper has a unary rule"):
+        Chart(rules, zeros(1, 3, 2), required=[[(0, 2)]])

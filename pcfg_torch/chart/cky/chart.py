@@ -1,6 +1,6 @@
 """The CKY chart: distributions over binary trees, given rules or span scores alone."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from math import inf
 from typing import NamedTuple, Self
 
@@ -13,6 +13,7 @@ from torch.nn.functional import pad
 from pcfg_torch.chart import execution, inputs
 from pcfg_torch.chart.base import BaseChart
 from pcfg_torch.chart.cky import labelling, walks
+from pcfg_torch.chart.cky.chains import Chains, constituent_marginals, has_chains
 from pcfg_torch.chart.cky.labelling import RankedTree
 from pcfg_torch.chart.cky.outside import outside_values
 from pcfg_torch.chart.cky.prefixes import Prefixes, prefixes
@@ -47,7 +48,8 @@ class Chart(BaseChart[SpanTree]):
         lengths: by default, all n.
         span_scores: added for each constituent [start, end), one-word ones too. With a last axis of symbols, the
             score is that of the constituent's label (of the top one, in a unary chain).
-        required: for each sentence, the spans (start, end) that every tree must have.
+        required: for each sentence, the spans (start, end) that every tree must have as constituents. One of
+            the rules' `helpers` makes no constituent.
         forbidden: likewise, those that none may have.
         backend: "auto" is that of `use_backend`, or else the tuned path for the device; "reference" is the
             plain recurrence. docs/performance.md describes the others.
@@ -72,7 +74,7 @@ class Chart(BaseChart[SpanTree]):
         rules.check_preterminals(preterminals)
         lengths = inputs.checked_lengths(lengths, batch, self._longest)
         padding = ~inputs.word_mask(lengths, self._longest, emissions.device)
-        weights = inputs.span_weights(span_scores, required, forbidden, lengths, emissions, rules.num_symbols)
+        weights = labelling.span_weights(span_scores, required, forbidden, lengths, emissions, rules)
         self._set_up(
             rules, {"emissions": emissions.masked_fill(padding[..., None], 0), **weights}, lengths, backend
         )
@@ -231,6 +233,43 @@ class Chart(BaseChart[SpanTree]):
     def _drawn(self, k: int, seed: int) -> list[list[SpanTree]]:
         return walks.drawn(self, k, seed) or super()._drawn(k, seed)
 
+    # Marginals, which see beneath unary rules and past helpers
+
+    @lazy
+    def _top_marginals(self) -> Float[Tensor, "batch start end S"]:
+        return self._expectations(self._parts(labelled=True))["label_scores"]
+
+    @lazy
+    def labelled_marginals(self) -> Float[Tensor, "batch start end S"]:
+        """The probability that a symbol stands over [start, end), at any depth of a unary chain."""
+        return Chains(self).of_symbols() if has_chains(self) else self._top_marginals
+
+    @lazy
+    def span_marginals(self) -> Float[Tensor, "batch start end"]:
+        """The probability that [start, end) is a constituent: that it has a symbol which is no helper."""
+        if not (helpers := set(labelling.helpers_of(self.rules))):
+            return self._expectations(self._parts(labelled=False))["span_scores"]
+        return constituent_marginals(
+            self, [symbol not in helpers for symbol in range(self.rules.num_symbols)]
+        )
+
+    @query
+    def straight_through_sample(
+        self, generator: torch.Generator | None = None, labelled: bool = False
+    ) -> Tensor:
+        """One sample a sentence as zeros and ones, with the shape and the gradient of the (labelled) marginals."""
+        soft = self.labelled_marginals if labelled else self.span_marginals
+        skipped = () if labelled else set(labelling.helpers_of(self.rules))
+        nodes = [
+            (row, start, end, symbol)[: soft.dim()]
+            for row, trees in enumerate(self.sample(1, generator))
+            for tree in trees
+            for symbol, start, end in tree.spans()
+            if symbol not in skipped
+        ]
+        places = torch.tensor(nodes, dtype=torch.long, device=soft.device).view(-1, soft.dim())
+        return torch.zeros_like(soft).index_put(tuple(places.T), soft.new_ones(())) + (soft - soft.detach())
+
     # Queries of its own
 
     @lazy
@@ -271,7 +310,8 @@ class Chart(BaseChart[SpanTree]):
     def mbr(self, labelled: bool = False) -> list[SpanTree | None]:
         """The binary tree with the most expected correct spans, or labelled spans (Goodman 1996).
 
-        Each span takes its likeliest label, so the grammar need not derive the tree. None where there is no parse.
+        Each span takes its likeliest top symbol, so the grammar need not derive the tree. A helper gains nothing.
+        None where there is no parse.
         """
         inputs.require_numbers(self.weights)
         shapes = self._parts(labelled=True)
@@ -280,8 +320,9 @@ class Chart(BaseChart[SpanTree]):
         with torch.no_grad():
             counts = self._expectations(shapes)
         best, likeliest = counts["label_scores"].max(-1)
-        gain = best if labelled else counts["label_scores"].sum(-1)
-        gain = gain.masked_fill(gain <= 0, -inf)
+        is_helper = labelling.helper_mask(self.rules, best.device)
+        gain = best if labelled else counts["label_scores"].masked_fill(is_helper, 0).sum(-1)
+        gain = gain.masked_fill(is_helper[likeliest], 0).masked_fill(best <= 0, -inf)
         brackets = SpanChart(gain, self.lengths, backend=self.backend)._best()
         tags = likeliest.diagonal(1, 1, 2)
         first_tag = self.rules.num_symbols - self._emissions(self.weights).shape[-1]
@@ -306,7 +347,8 @@ class SpanChart(Chart):
     """A tree CRF: every binary tree, scored by its spans alone, one-word spans included.
 
     With scores [batch, start, end, label] each span also takes a label; otherwise all labels are 0.
-    The other arguments are those of `Chart`.
+    `helpers` are the labels that stand for no constituent: `[0]` for those of `SpanTree.labels_of`. The other
+    arguments are those of `Chart`.
     """
 
     def __init__(
@@ -316,6 +358,7 @@ class SpanChart(Chart):
         *,
         required: Brackets = None,
         forbidden: Brackets = None,
+        helpers: Iterable[int] = (),
         backend: str = "auto",
     ) -> None:
         if span_scores.dim() not in (3, 4):
@@ -327,8 +370,10 @@ class SpanChart(Chart):
         if not labels:
             raise ValueError(f"span_scores needs at least one label, got {list(span_scores.shape)}")
         lengths = inputs.checked_lengths(lengths, len(span_scores), self._longest)
-        weights = inputs.span_weights(span_scores, required, forbidden, lengths, span_scores[:, 1:], labels)
-        self._set_up(FreeRules(labels, span_scores), weights, lengths, backend)
+        rules = FreeRules(labels, span_scores)
+        rules.helpers = tuple(helpers)
+        weights = labelling.span_weights(span_scores, required, forbidden, lengths, span_scores[:, 1:], rules)
+        self._set_up(rules, weights, lengths, backend)
 
     def _emissions(self, weights: Weights) -> Tensor:
         scores = next(iter(weights.values()))

@@ -1,16 +1,21 @@
-"""Trees that are found with fewer labels than they end up with: MBR's brackets, and derivations in rank space."""
+"""Between brackets and labels: constraints on brackets, MBR's trees, and derivations in rank space."""
 
+from math import inf
 from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from pcfg_torch.chart import forest
+from pcfg_torch.chart import forest, inputs
 from pcfg_torch.chart.cky import walks
+from pcfg_torch.chart.inputs import Brackets
 from pcfg_torch.chart.span_tree import SpanTree
 from pcfg_torch.kernels import dispatch
+from pcfg_torch.kernels.passes import Weights
 from pcfg_torch.kernels.walks.forms import Found, Parsing, Ranks
+from pcfg_torch.rules.base import Rules
+from pcfg_torch.rules.sparse import SparseRules
 from pcfg_torch.semirings import MAX
 
 
@@ -19,6 +24,51 @@ class RankedTree(NamedTuple):
 
     tree: SpanTree
     ranks: dict[tuple[int, int], int]
+
+
+def helpers_of(rules: Rules) -> tuple[int, ...]:
+    return getattr(rules, "helpers", ())
+
+
+def helper_mask(rules: Rules, device: torch.device) -> Tensor:
+    if outside := [symbol for symbol in helpers_of(rules) if not 0 <= symbol < rules.num_symbols]:
+        raise ValueError(f"helpers has {outside[0]}, but there are {rules.num_symbols} symbols")
+    mask = torch.zeros(rules.num_symbols, dtype=torch.bool, device="cpu")
+    mask[list(helpers_of(rules))] = True
+    return mask.to(device)
+
+
+def span_weights(
+    scores: Tensor | None,
+    required: Brackets,
+    forbidden: Brackets,
+    lengths: Tensor,
+    like: Tensor,
+    rules: Rules,
+) -> Weights:
+    """As `inputs.span_weights`, but a helper neither makes a required bracket nor breaks a forbidden one."""
+    if not helpers_of(rules) or (required is None and forbidden is None):
+        return inputs.span_weights(scores, required, forbidden, lengths, like, rules.num_symbols)
+    required = required and [list(spans) for spans in required]  # read twice
+    is_helper = helper_mask(rules, like.device)
+    if isinstance(rules, SparseRules):
+        above, below = is_helper[rules.unary_index.to(like.device).T]
+        if (above & ~below).any():
+            raise ValueError(
+                "brackets can be required or forbidden only where no helper has a unary rule to another kind of "
+                "symbol, as it has when a rule of three or more children holds one that may be empty"
+            )
+    weights = inputs.span_weights(scores, required, None, lengths, like, rules.num_symbols)
+    wanted, unwanted = (
+        inputs.span_weights(None, None, [()] * len(lengths) if spans is None else spans, lengths, like, 1)[
+            "span_scores"
+        ]
+        == -inf
+        for spans in (required, forbidden)
+    )
+    banned = torch.where(is_helper, wanted[..., None], unwanted[..., None])
+    free = weights["label_scores"] if "label_scores" in weights else like.new_zeros(())
+    return weights | {"label_scores": torch.where(banned, -inf, free)}
 
 
 def labelled(

@@ -164,10 +164,6 @@ class BiasedModel(Model):
             for row, shift in zip(found, shifts, strict=True)
         ]
 
-    def span_marginals(self, sentences: Sequence[Sentence]) -> Float[Tensor, "batch start end"]:
-        with self._parsing():
-            return super().span_marginals(sentences)
-
     @contextmanager
     def _parsing(self) -> Iterator[None]:
         before, self.biases.parsing = self.biases.parsing, True

@@ -36,6 +36,10 @@ class SpanModel(TaggedModel):
         super().__init__(settings, vocabulary)
         self.events = events
 
+    @property
+    def scores_are_probabilities(self) -> bool:
+        return False
+
     @classmethod
     def from_corpus(cls, settings: Any, vocabulary: Vocabulary, rows: Sequence[Sequence[int]]) -> Self:
         return cls(settings, vocabulary, SpanEvents.collect(len(vocabulary), rows))
@@ -73,6 +77,9 @@ class SpanModel(TaggedModel):
             return super().loss(batch, objective)
         scores = self.span_scores(batch)
         return -(scores * batch.split_posteriors().to(scores)).sum((1, 2))
+
+    def symbols(self) -> Sequence[str]:
+        return ["X"]
 
     def annotate(self, sentence: Sentence, structure: SpanTree) -> Sentence:
         return Sentence(

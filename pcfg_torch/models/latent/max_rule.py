@@ -1,17 +1,15 @@
 """Coarse-to-fine max-rule decoding: the forest that the coarse chart leaves, and the trees chosen from it."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from functools import reduce
 
 import torch
 from jaxtyping import Bool, Float, Int
 from torch import Tensor
 
-from pcfg_torch.chart import BaseChart, Hypergraph, HypergraphChart, SpanTree
+from pcfg_torch.chart import Hypergraph, HypergraphChart, SpanTree
 from pcfg_torch.chart.inputs import require_memory
 from pcfg_torch.kernels.hypergraph.graph import NO_CHILD
 from pcfg_torch.models.latent.layout import NOTHING, Layout
-from pcfg_torch.models.treebank.posteriors import chain_posteriors, real_spans
 
 _LONGEST_CHAIN = 4  # unary rules over one span
 _UNLIKELY_CHAIN = 1e-4  # chains of several rules with a lower coarse probability are left out
@@ -20,13 +18,6 @@ _BOTTOM, _TOP, _ABOVE_TOP = range(3)  # the layers of a span; the last holds the
 
 # For each edge: the survivor that it builds, in which layer, its two children, and its block.
 _Edges = list[Tensor]
-
-
-def surviving(chart: BaseChart, threshold: float) -> Bool[Tensor, "batch n+1 n+1 S"]:
-    """The symbols, anywhere in each span's chain, whose posterior in the coarse chart exceeds `threshold`."""
-    spans = real_spans(chart)
-    likely = reduce(torch.add, chain_posteriors(chart, spans, threshold / 4)) > threshold
-    return torch.zeros_like(chart.labelled_marginals, dtype=torch.bool).index_put_(spans, likely)
 
 
 class MaxRule:

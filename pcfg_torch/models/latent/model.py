@@ -1,7 +1,7 @@
 """A PCFG with latent annotations (Matsuzaki and others 2005), refined by splitting and merging."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Self, cast
@@ -11,21 +11,27 @@ import torch
 from jaxtyping import Float
 from torch import Tensor
 
-from pcfg_torch.base_model import Data, Parse, Stage
+from pcfg_torch.base_model import Data, Stage
 from pcfg_torch.chart import BaseChart, SpanTree
 from pcfg_torch.corpus import Sentence, Tree
 from pcfg_torch.corpus.symbols import marked
 from pcfg_torch.corpus.transforms import untransform
 from pcfg_torch.models.latent import split_merge
 from pcfg_torch.models.latent.layout import Layout
-from pcfg_torch.models.latent.max_rule import MaxRule, surviving
+from pcfg_torch.models.latent.max_rule import MaxRule
 from pcfg_torch.models.latent.settings import LatentSettings
 from pcfg_torch.models.latent.table import AnnotatedTable
 from pcfg_torch.models.latent.trees import GoldTrees, coarse_rules, node_rows
 from pcfg_torch.models.lexical.unknown_words import word_shape
 from pcfg_torch.models.treebank import TreebankPCFG
 from pcfg_torch.models.treebank.lexicon import Lexicon, version_of
-from pcfg_torch.models.treebank.parser import TaggedBatch, TreebankParser
+from pcfg_torch.models.treebank.parser import (
+    FALLBACK_SHARE,
+    Candidates,
+    TaggedBatch,
+    TreebankParser,
+    with_helpers,
+)
 from pcfg_torch.models.treebank.posteriors import LabelledMBR
 from pcfg_torch.rules import SparseRules
 
@@ -179,54 +185,64 @@ class LatentPCFG(TreebankParser):
 
     @property
     def mbr(self) -> LabelledMBR:  # type: ignore[override]
+        if self.derived.mbr is None:
+            self.derived.mbr = LabelledMBR(self.symbols(), self._emits_words(), self.settings.mbr_threshold)
         return self.derived.mbr
 
-    def symbols(self) -> Sequence[str]:
+    def own_symbols(self) -> Sequence[str]:
         return self.derived.names
 
     def rules(self) -> SparseRules:
         return self.derived.rules
 
-    def decode(self, sentences: Sequence[Sentence], decoder: str) -> list[Tree | None]:
+    def decode(self, sentences: Sequence[Sentence], decoder: str, fallback: bool = True) -> list[Tree | None]:
         if decoder != "max_rule":
-            return super().decode(sentences, decoder)
+            return super().decode(sentences, decoder, fallback)
         trees: list[Tree | None] = [None] * len(sentences)
         for rows, chart in self.coarse.charts(sentences):
             emissions = self._emissions([sentences[row] for row in rows])
             for row, best in zip(rows, self._max_rule(chart, emissions), strict=True):
                 trees[row] = best and untransform(best.to_tree(sentences[row].words, self.coarse.symbols()))
+        if fallback and self.fallback is not None:  # pruning, or the annotations, may leave no tree
+            lost = [row for row, tree in enumerate(trees) if tree is None]
+            for row, tree in zip(
+                lost, self.coarse.decode([sentences[row] for row in lost], "viterbi"), strict=True
+            ):
+                trees[row] = tree
         return trees
 
-    @torch.no_grad()
-    def nbest(self, sentences: Sequence[Sentence], k: int) -> list[list[Parse]]:
-        """The likeliest among the coarse grammar's best trees and the max-rule tree, with annotations summed out."""
+    def candidates(self, sentences: Sequence[Sentence], k: int) -> Iterator[Candidates]:
+        """The coarse grammar's best trees and the max-rule tree, with annotations summed out."""
         totals: dict[int, float] = {}
         for rows, chart in self.charts(sentences):
             totals.update(zip(rows, chart.log_partition.tolist(), strict=True))
-        parses: list[list[Parse]] = [[] for _ in sentences]
         for rows, chart in self.coarse.charts(sentences):
             emissions = self._emissions([sentences[row] for row in rows])
-            candidates = zip(
-                self._max_rule(chart, emissions), chart.topk(max(_CANDIDATES, 2 * k)), strict=True
-            )
-            for row, words, (own, others) in zip(rows, emissions, candidates, strict=True):
-                trees, found = [own, *others], dict[Sentence, Parse]()
-                scores = self._summed(trees, words[: len(sentences[row])]).tolist()
-                for score, tree in sorted(zip(scores, trees, strict=True), key=lambda pair: -pair[0]):
-                    if tree and score > -math.inf:
-                        parsed = self.coarse.annotate(sentences[row], tree)
-                        found.setdefault(parsed, Parse(parsed, score, math.exp(min(score - totals[row], 0))))
-                parses[row] = list(found.values())[:k]
-        return parses
+            found = zip(self._max_rule(chart, emissions), chart.topk(max(_CANDIDATES, 2 * k)), strict=True)
+            for row, words, (own, others) in zip(rows, emissions, found, strict=True):
+                if not (trees := [tree for tree in dict.fromkeys([own, *others]) if tree]):
+                    continue
+                sentence, scores = sentences[row], self._summed(trees, words[: len(sentences[row])])
+                if self.fallback is not None:
+                    plain = self.coarse(self.tokenize([sentence] * len(trees), self.coarse.lexicon)).score(
+                        trees
+                    )
+                    scores = torch.logaddexp(
+                        scores + math.log1p(-FALLBACK_SHARE), plain + math.log(FALLBACK_SHARE)
+                    )
+                sums: dict[Tree, float] = {}
+                for tree, score in zip(trees, scores.tolist(), strict=True):
+                    finished = untransform(tree.to_tree(sentence.words, self.coarse.symbols()))
+                    sums[finished] = float(np.logaddexp(sums.get(finished, -math.inf), score))
+                yield row, totals[row], list(sums.items())
 
     def _emissions(self, sentences: Sequence[Sentence]) -> Float[Tensor, "batch n T"]:
         batch = self.tokenize(sentences, self.lexicon)
         return self.lexicon.emissions(batch.tokens, batch.tags)
 
     def _max_rule(self, coarse: BaseChart, emissions: Float[Tensor, "batch n T"]) -> list[SpanTree | None]:
-        return self.derived.max_rule.parse(
-            emissions, surviving(coarse, self.settings.pruning), coarse.lengths
-        )
+        allowed = coarse.labelled_marginals > self.settings.pruning
+        return self.derived.max_rule.parse(emissions, allowed, coarse.lengths)
 
     def _summed(self, trees: Sequence[SpanTree | None], emissions: Float[Tensor, "n T"]) -> Tensor:
         """The log-probabilities of one sentence's coarse trees. Its positions stand in for words."""
@@ -251,6 +267,7 @@ class _Derived:
         self.coarse, self.settings, self.words = model.coarse, model.settings, model.words
         pairs = zip(self.layout.coarse[:-1].tolist(), self.layout.annotations[:-1].tolist(), strict=True)
         self.names = [marked(model.coarse.symbols()[symbol], [str(number)]) for symbol, number in pairs]
+        self.mbr: LabelledMBR | None = None
 
     def is_current(self, table: AnnotatedTable) -> bool:
         return (
@@ -274,10 +291,6 @@ class _Derived:
         return lexicon
 
     @cached_property
-    def mbr(self) -> LabelledMBR:
-        return LabelledMBR(self.names, len(self.lexicon.tag_of), self.settings.mbr_threshold)
-
-    @cached_property
     def max_rule(self) -> MaxRule:
         return MaxRule(self.layout, self.table(), self.coarse.productions().detach())
 
@@ -292,4 +305,5 @@ class _Derived:
         root = weights.new_full((nothing,), -torch.inf).index_put_(
             (index[~has_parent, 1],), weights[~has_parent]
         )
-        return SparseRules(index[binary], weights[binary], root, index[unary, :2], weights[unary])
+        rules = SparseRules(index[binary], weights[binary], root, index[unary, :2], weights[unary])
+        return with_helpers(rules, self.names)

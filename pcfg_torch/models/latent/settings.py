@@ -9,7 +9,7 @@ class LatentSettings(TreebankSettings):
     """The inherited keys shape the coarse grammar, by default the barest one."""
 
     horizontal: int | None = Field(default=0, ge=0)
-    refinement_prior: float = Field(default=6.0, gt=0)
+    refinement_prior: float = Field(default=6.0, ge=0)
     fallback: bool = True  # to the coarse grammar
     rounds: int = Field(default=4, ge=0, le=7)
     split_epochs: int = Field(default=40, ge=1)

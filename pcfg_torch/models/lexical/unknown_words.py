@@ -52,18 +52,22 @@ class Terminals:
     """The terminals of a grammar: the training words, then the classes of all other words.
 
     `counts` holds each training word's frequency, and `initial` the words seen only at a sentence's start.
-    A word seen fewer than `min_count` times is always read as its class.
+    A word seen fewer than `min_count` times is always read as its class. Without `classes` there is only `<unk>`,
+    and no word is read in lower case.
     """
 
-    def __init__(self, counts: dict[str, int], initial: Iterable[str] = (), min_count: int = 1) -> None:
+    def __init__(
+        self, counts: dict[str, int], initial: Iterable[str] = (), min_count: int = 1, classes: bool = True
+    ) -> None:
         self.counts, self.initial, self.min_count = counts, set(initial), min_count
+        self.has_classes = classes
         self.words = [word for word in counts if counts[word] >= min_count]
         self._words = {word: index for index, word in enumerate(self.words)}
         paths = [_class_path(word, word in self.initial) for word in counts if counts[word] <= RARE_COUNT]
         sizes = Counter(name for path in paths for name in path)
         self._classes = {"<unk>": 0}
         self.class_parents = [0]  # a parent comes before its children
-        for path in paths:
+        for path in paths if classes else ():
             for parent, name in pairwise(path):
                 if name not in self._classes and sizes[name] >= WORDS_PER_CLASS:
                     self._classes[name] = len(self._classes)
@@ -72,25 +76,28 @@ class Terminals:
         self.names = [*self.words, *self._classes]
 
     @classmethod
-    def count(cls, sentences: Iterable[Sequence[str]], min_count: int = 1) -> "Terminals":
+    def count(
+        cls, sentences: Iterable[Sequence[str]], min_count: int = 1, classes: bool = True
+    ) -> "Terminals":
         counts: Counter[str] = Counter()
         first: Counter[str] = Counter()
         for words in sentences:
             counts.update(words)
             first[words[_first_word(words)]] += 1
         initial = [word for word in first if first[word] == counts[word]]
-        return cls(dict(counts.most_common()), initial, min_count)
+        return cls(dict(counts.most_common()), initial, min_count, classes)
 
     def to_json(self) -> dict[str, Any]:
         return {
             "counts": list(self.counts.items()),
             "initial": sorted(self.initial),
             "min_count": self.min_count,
+            **({} if self.has_classes else {"classes": False}),
         }
 
     @classmethod
     def from_json(cls, data: dict[str, Any]) -> "Terminals":
-        return cls(dict(data["counts"]), data["initial"], data["min_count"])
+        return cls(dict(data["counts"]), data["initial"], data["min_count"], data.get("classes", True))
 
     def __len__(self) -> int:
         return len(self.names)
@@ -101,7 +108,7 @@ class Terminals:
         return [self._terminal(word, i == first) for i, word in enumerate(words)]
 
     def _terminal(self, word: str, initial: bool) -> int:
-        for spelling in (word, word.lower()) if initial else (word,):
+        for spelling in (word, word.lower()) if initial and self.has_classes else (word,):
             if spelling in self._words:
                 return self._words[spelling]
         return len(self._words) + self._class_of(word, initial)

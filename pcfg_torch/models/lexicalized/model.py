@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
-from math import inf, log
+from math import inf, log, log1p
 from typing import Any, Literal, NoReturn, Self, cast
 
 import torch
@@ -20,7 +20,7 @@ from pcfg_torch.models.lexicalized.events import FACTORS, EventReader, Parts
 from pcfg_torch.models.lexicalized.sampling import LexicalizedSampler
 from pcfg_torch.models.treebank.lexicon import Lexicon
 from pcfg_torch.models.treebank.model import TreebankBatch, TreebankPCFG
-from pcfg_torch.models.treebank.parser import TaggedBatch, TreebankParser
+from pcfg_torch.models.treebank.parser import FALLBACK_SHARE, TaggedBatch, TreebankParser
 from pcfg_torch.models.treebank.settings import TreebankSettings
 
 _CHART_VALUES = 10_000_000  # spans times symbols in one chart
@@ -38,7 +38,8 @@ class LexicalizedPCFG(TreebankParser):
     """A phrase picks a rule given its head word; the dependent then picks a preterminal and a word of its own.
 
     Each of the three choices backs off to the `coarse` grammar, whose marginals also prune the chart. So a
-    sentence's score is a lower bound, the sum over the trees that pruning leaves.
+    sentence's score is a lower bound, the sum over the trees that pruning leaves. It leaves those of a fallback
+    grammar only where there are no others.
     """
 
     Settings = LexicalizedSettings
@@ -59,8 +60,8 @@ class LexicalizedPCFG(TreebankParser):
     def fallback(self) -> TreebankParser | None:  # type: ignore[override]
         return self.coarse.fallback
 
-    def symbols(self) -> Sequence[str]:
-        return self.coarse.symbols()
+    def own_symbols(self) -> Sequence[str]:
+        return self.coarse.own_symbols()
 
     def _list_events(self, events: Mapping[str, Tensor]) -> Self:
         for name, factor in FACTORS.items():
@@ -112,11 +113,8 @@ class LexicalizedPCFG(TreebankParser):
         }
         rule, preterminal, word = (self.factors[n].log_prob(events[n], unlexicalized[n]) for n in FACTORS)
         of_arcs, of_roots = (preterminal + word).split([len(arcs.rows), len(root.rows)])
-        return {
-            "binary": rule,
-            "arcs": of_arcs,
-            "root": of_roots + coarse.root().detach()[root.columns[:, 2]],
-        }
+        roots = coarse.root().detach() + log1p(-FALLBACK_SHARE if self.fallback else 0)
+        return {"binary": rule, "arcs": of_arcs, "root": of_roots + roots[root.columns[:, 2]]}
 
     @torch.no_grad()
     def prune(self, batch: TaggedBatch) -> HeadedParts:
@@ -150,7 +148,17 @@ class LexicalizedPCFG(TreebankParser):
     def charts(self, sentences: Sequence[Sentence]) -> Iterator[tuple[list[int], Any]]:
         lengths = [len(sentence) for sentence in sentences]
         for rows in batch_by_length(lengths, max(1, _CHART_VALUES // len(self.symbols()))):
-            yield rows, self(self.tokenize([sentences[row] for row in rows], self.lexicon))
+            chart = self(self.tokenize([sentences[row] for row in rows], self.lexicon))
+            totals = chart.log_partition.tolist() if self.fallback else [0.0] * len(rows)
+            if lost := [row for row, total in zip(rows, totals, strict=True) if total == -inf]:
+                batch = self.tokenize([sentences[row] for row in lost], self.lexicon)
+                emissions = self.all_emissions(batch)
+                emissions[..., : len(self.lexicon.tag_of)] = -inf
+                yield lost, Chart(self.coarse.all_rules(), emissions, batch.lengths)
+                if not (rows := [row for row in rows if row not in lost]):
+                    continue
+                chart = self(self.tokenize([sentences[row] for row in rows], self.lexicon))
+            yield rows, chart
 
     def with_tree(self, sentence: Sentence, tree: Tree) -> Sentence:
         """With the dependencies that the head rules read off the tree."""
@@ -162,7 +170,11 @@ class LexicalizedPCFG(TreebankParser):
         self, count: int, max_length: int = 100, generator: torch.Generator | None = None
     ) -> list[Tree]:
         sampler = LexicalizedSampler(self.coarse, self.reader, self.factors, max_length, generator)
-        return [untransform(tree) for tree in sampler.trees(count)]
+        trees = [untransform(tree) for tree in sampler.trees(count)]
+        for row in range(count):
+            if self.fallback is not None and sampler.rng.random() < FALLBACK_SHARE:
+                (trees[row],) = self.fallback.sample(1, max_length, generator)
+        return trees
 
     def language_model(self) -> NoReturn:
         raise InputError(

@@ -47,6 +47,10 @@ class GoldLabels:
             return None
 
     @staticmethod
+    def labels_of(symbol: str) -> tuple[str, ...]:
+        return () if symbol.endswith(_REST) else (symbol.rstrip(" "),)
+
+    @staticmethod
     def unbinarize(tree: Tree) -> Tree:
         def splice(node: Tree, children: list[Any]) -> list[Any]:
             flat = [item for child in children for item in ([child] if isinstance(child, str) else child)]

@@ -15,6 +15,7 @@ from torch import Tensor
 from pcfg_torch.base_model import Annotation, Batch, model_input
 from pcfg_torch.chart import Chart, SpanTree
 from pcfg_torch.corpus import Sentence, Vocabulary
+from pcfg_torch.corpus.tree import TOP
 from pcfg_torch.errors import InputError
 from pcfg_torch.grammars.export import dense_grammar, symbol_names
 from pcfg_torch.grammars.grammar import Grammar
@@ -50,7 +51,7 @@ class PCFGSettings(BiasedSettings):
 
     @property
     def default_protocol(self) -> str:
-        return "evalb" if self.constraints == "labels" else "klein2004"
+        return "labelled" if self.constraints == "labels" else "klein2004"
 
 
 @dataclass(frozen=True)
@@ -196,8 +197,19 @@ class PCFG(BiasedModel):
         is_binarized = self.settings.constraints == "labels"
         return Sentence(sentence.words, sentence.tags, GoldLabels.unbinarize(tree) if is_binarized else tree)
 
-    def span_marginals(self, sentences: Sequence[Sentence]) -> Float[Tensor, "batch start end"]:
-        return self._lenient_chart(sentences).span_marginals
+    def labels_of(self, symbol: str) -> Sequence[str]:
+        return GoldLabels.labels_of(symbol) if self.settings.constraints == "labels" else (symbol,)
+
+    def labelled_marginals(
+        self, sentences: Sequence[Sentence]
+    ) -> dict[str, Float[Tensor, "batch start end"]]:
+        found = super().labelled_marginals(sentences)
+        if self.settings.constraints == "labels":  # `annotate` puts TOP over every tree
+            top = torch.zeros_like(spans := self.span_marginals(sentences))
+            whole = range(len(sentences)), 0, [len(each) for each in sentences]
+            top[whole] = (spans[whole] > 0).to(top)
+            found[TOP] = top.maximum(found.get(TOP, top))
+        return found
 
     def symbols(self) -> Sequence[str]:
         return self.names

@@ -20,7 +20,8 @@ class Lexicon(Table):
     """A table `[preterminals, terminals]` whose M-step interpolates word, ending, shape and all rare words.
 
     It estimates P(tag | word) and P(refinement | tag, word), then inverts them by Bayes' rule. A class of
-    unseen words has the mass of its words that were seen once (Good-Turing).
+    unseen words has the mass of its words that were seen once (Good-Turing). With no classes and both priors at 0, it
+    gives relative frequencies.
 
     Args:
         terminals: the words and word classes.
@@ -97,6 +98,8 @@ class Lexicon(Table):
         class_mass = (frequency[known:] + 0.1).index_add(0, classes, seen_once)
         mass = torch.cat([frequency[:known], class_mass])
         joint = mass * tags[:, self.tag_of] * torch.cat([word_refinements, class_refinements])
+        if not self.terminals.has_classes:
+            joint[known:] = counts[known:]
         for tag, index in self.tag_ids.items():
             if (word := own_word(tag)) is not None:  # Such a tag stands for its word, and emits no other.
                 joint[:, self.tag_of == index] = 0.0
@@ -137,4 +140,4 @@ def version_of(parameter: Tensor) -> tuple[int, int]:
 
 
 def _interpolate(counts: Tensor, totals: Tensor, prior: Tensor, weight: float) -> Tensor:
-    return (counts + weight * prior) / (totals + weight)
+    return torch.where(totals + weight > 0, (counts + weight * prior) / (totals + weight), prior)

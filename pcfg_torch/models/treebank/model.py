@@ -18,7 +18,7 @@ from pcfg_torch.grammars.grammar import unused_name
 from pcfg_torch.models.lexical.unknown_words import Terminals
 from pcfg_torch.models.treebank.inventory import Inventory
 from pcfg_torch.models.treebank.lexicon import Lexicon
-from pcfg_torch.models.treebank.parser import TaggedBatch, TreebankParser
+from pcfg_torch.models.treebank.parser import TaggedBatch, TreebankParser, with_helpers
 from pcfg_torch.models.treebank.settings import TreebankSettings
 from pcfg_torch.optim.tables import Table
 from pcfg_torch.rules import SparseRules
@@ -71,7 +71,9 @@ class TreebankPCFG(TreebankParser):
         inventory = Inventory.collect(transformed(sentence, transform) for sentence in sentences)
         if not inventory.rules:
             raise InputError("the training data holds no phrase to learn a grammar from")
-        terminals = Terminals.count((sentence.words for sentence in sentences), settings.min_count)
+        terminals = Terminals.count(
+            (sentence.words for sentence in sentences), settings.min_count, settings.word_classes
+        )
         fallback = (
             TreebankPCFG.build(settings.barest(), sentences, is_fallback=True) if settings.fallback else None
         )
@@ -97,7 +99,7 @@ class TreebankPCFG(TreebankParser):
         )
         return cls(settings, transform, inventory, Terminals.from_json(description["terminals"]), fallback)
 
-    def symbols(self) -> Sequence[str]:
+    def own_symbols(self) -> Sequence[str]:
         return self.inventory.names
 
     def rules(self) -> SparseRules:
@@ -108,7 +110,8 @@ class TreebankPCFG(TreebankParser):
                 for rows, width in ((self.inventory.rules[:count], 3), (self.inventory.rules[count:], 2))
             )
             detached = weights.detach()
-            self._rules = SparseRules(binary, detached[:count], root.detach(), unary, detached[count:])
+            rules = SparseRules(binary, detached[:count], root.detach(), unary, detached[count:])
+            self._rules = with_helpers(rules, self.inventory.names)
         return self._rules.with_weights(binary=weights[:count], unary=weights[count:], root=root)
 
     def encode(self, sentences: Sequence[Sentence]) -> TreebankBatch:
@@ -128,6 +131,8 @@ class TreebankPCFG(TreebankParser):
     def why_no_parse(self, sentence: Sentence) -> str | None:
         own, words = self.transform.own_tags, self.lexicon.terminals.counts
         unseen = [word for word in sentence.words if word not in words]
+        if unseen and not self.settings.word_classes and self.settings.min_count == 1:
+            return f"the training trees lack {unseen[0]!r}, and model.word_classes is off"
         is_closed = own is not None and len(own) == len(words)
         return f"the training trees, which have no tags, lack {unseen[0]!r}" if is_closed and unseen else None
 

@@ -1,27 +1,39 @@
 """What treebank grammars and their latent refinements share: charts, decoding, export and the language model."""
 
-from collections.abc import Iterator, Sequence
+import itertools
+import math
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from typing import cast
 from urllib.parse import unquote
 
+import numpy as np
 import torch
-from jaxtyping import Float, Int
+from jaxtyping import Bool, Float, Int
 from torch import Tensor
+from torch.nn.functional import pad
 
-from pcfg_torch.base_model import Batch, Model
-from pcfg_torch.chart import BaseChart, Chart, SpanTree
+from pcfg_torch.base_model import Batch, Model, Parse
+from pcfg_torch.chart import BaseChart, Chart, HeadedChart, SpanTree
+from pcfg_torch.chart.cky.chains import top_marginals
 from pcfg_torch.corpus import Sentence, Tree, batch_by_length
-from pcfg_torch.corpus.hidden_tags import own_word
+from pcfg_torch.corpus.hidden_tags import is_hidden, own_word
+from pcfg_torch.corpus.symbols import is_intermediate, labels_of
 from pcfg_torch.corpus.transforms import untransform
 from pcfg_torch.grammars.export import rooted_grammar, rules_of
 from pcfg_torch.grammars.grammar import Grammar, Rule, Word
 from pcfg_torch.grammars.language_model import LanguageModel
 from pcfg_torch.models.treebank.lexicon import Lexicon
 from pcfg_torch.models.treebank.posteriors import LabelledMBR
+from pcfg_torch.models.treebank.tree_sums import TreeSums, headed_sums
 from pcfg_torch.rules import SparseRules
 
 _CHART_VALUES = 2_000_000  # spans times symbols in one chart
+_DERIVATIONS_A_TREE = 64  # how far to look for distinct trees
+FALLBACK_SHARE = 1e-6
+
+Candidates = tuple[int, float, list[tuple[Tree, float]]]
 
 
 @dataclass(frozen=True)
@@ -32,13 +44,72 @@ class TaggedBatch(Batch):
 
 
 class TreebankParser(Model):
-    """A subclass supplies `lexicon`, `rules`, `symbols`, and any `fallback` for what it cannot parse."""
+    """A subclass supplies a grammar of its own, as `lexicon`, `rules` and `own_symbols`, and any `fallback`.
+
+    With a fallback the model is one grammar that holds both, and starts a tree in the fallback with the
+    probability `FALLBACK_SHARE`. The fallback's symbols come last.
+    """
 
     lexicon: Lexicon
     fallback: "TreebankParser | None"
+    _mixed: tuple[Tensor, SparseRules] | None = None  # with the index of the own rules that it holds
 
     def rules(self) -> SparseRules:
         raise NotImplementedError
+
+    def own_symbols(self) -> Sequence[str]:
+        raise NotImplementedError
+
+    def symbols(self) -> Sequence[str]:
+        if self.fallback is None:
+            return self.own_symbols()
+        return [*self.own_symbols(), *(f"{name}^FALLBACK" for name in self.fallback.symbols())]
+
+    def labels_of(self, symbol: str) -> Sequence[str]:
+        return [label for label in labels_of(symbol) if not is_hidden(label)]
+
+    def all_rules(self) -> SparseRules:
+        """`rules`, and those of the fallback, which learns from gold trees alone."""
+        own = self.rules()
+        if self.fallback is None:
+            return own
+        with torch.no_grad():
+            other = self.fallback.rules()
+        binary, unary = torch.cat([own.binary, other.binary]), torch.cat([own.unary, other.unary])
+        root = torch.cat([own.root + math.log1p(-FALLBACK_SHARE), other.root + math.log(FALLBACK_SHARE)])
+        if self._mixed is None or self._mixed[0] is not own.binary_index:
+            binary_index = torch.cat([own.binary_index, other.binary_index + own.num_symbols])
+            unary_index = torch.cat([own.unary_index, other.unary_index + own.num_symbols])
+            both = SparseRules(binary_index, binary.detach(), root.detach(), unary_index, unary.detach())
+            self._mixed = own.binary_index, with_helpers(both, self.symbols())
+        return self._mixed[1].with_weights(binary=binary, unary=unary, root=root)
+
+    def all_emissions(self, batch: TaggedBatch) -> Float[Tensor, "batch n T"]:
+        """For `all_rules`."""
+        own = self.lexicon.emissions(batch.tokens, batch.tags)
+        if self.fallback is None:
+            return own
+        lexicon, tags = self.fallback.lexicon, batch.tags
+        if tags is not None:
+            tags = tags.new_tensor([*(lexicon.tag_ids.get(tag, -1) for tag in self.lexicon.tag_ids), -1])[
+                tags
+            ]
+        return self._joined(own, lexicon.emissions(batch.tokens, tags))
+
+    def _all_words(self) -> Float[Tensor, "T V"]:
+        own = self.lexicon()
+        return own if self.fallback is None else self._joined(own.T, self.fallback.lexicon().T).T.contiguous()
+
+    def _joined(self, own: Tensor, other: Tensor) -> Tensor:
+        """Between the preterminals of the two grammars lie the fallback's phrases, which emit nothing."""
+        phrases = len(self.fallback.symbols()) - other.shape[-1] if self.fallback else 0
+        return torch.cat([own, pad(other.detach(), (phrases, 0), value=-math.inf)], -1)
+
+    def _emits_words(self) -> list[bool]:
+        count, tags = len(self.own_symbols()), len(self.lexicon.tag_of)
+        return (
+            [False] * (count - tags) + [True] * tags + (self.fallback._emits_words() if self.fallback else [])
+        )
 
     def tokenize(self, sentences: Sequence[Sentence], lexicon: Lexicon) -> TaggedBatch:
         """Terminal numbers, with the tags of the sentences that have tags and no tree to learn from."""
@@ -55,14 +126,14 @@ class TreebankParser(Model):
         return TaggedBatch(batch.tokens, batch.lengths, sentences, torch.tensor(rows, device=self.device))
 
     def forward(self, batch: TaggedBatch) -> BaseChart:
-        return Chart(self.rules(), self.lexicon.emissions(batch.tokens, batch.tags), batch.lengths)
+        return Chart(self.all_rules(), self.all_emissions(batch), batch.lengths)
 
     def charts(self, sentences: Sequence[Sentence]) -> Iterator[tuple[list[int], BaseChart]]:
         """Charts of bounded size, each with the positions of its sentences."""
-        rules, lengths = self.rules(), [len(sentence) for sentence in sentences]
+        rules, lengths = self.all_rules(), [len(sentence) for sentence in sentences]
         for rows in batch_by_length(lengths, max(1, _CHART_VALUES // rules.num_symbols)):
             batch = self.tokenize([sentences[row] for row in rows], self.lexicon)
-            yield rows, Chart(rules, self.lexicon.emissions(batch.tokens, batch.tags), batch.lengths)
+            yield rows, Chart(rules, self.all_emissions(batch), batch.lengths)
 
     def also_count(self, batch: Batch, losses: Tensor) -> Float[Tensor, " batch"]:
         """`losses`, whose gradient also holds the counts of the batch's gold trees under this model."""
@@ -77,28 +148,68 @@ class TreebankParser(Model):
             return super().score(sentences)
         parts = [(rows, chart.log_partition) for rows, chart in self.charts(sentences)]
         order = torch.tensor([row for rows, _ in parts for row in rows]).argsort()
-        scores = torch.cat([scores for _, scores in parts])[order]
+        return torch.cat([scores for _, scores in parts])[order].masked_fill(
+            self._rules_out(sentences), -math.inf
+        )
+
+    def _rules_out(self, sentences: Sequence[Sentence]) -> Bool[Tensor, " batch"]:
+        """Where some word cannot have its given tag. Such a sentence still has a parse."""
         batch = self.tokenize(sentences, self.lexicon)
         if batch.tags is None:
-            return scores
-        return scores.masked_fill(self.lexicon.rules_out(batch.tokens, batch.tags).any(1), -torch.inf)
+            return torch.zeros_like(batch.lengths, dtype=torch.bool)
+        return self.lexicon.rules_out(batch.tokens, batch.tags).any(1)
 
     @torch.no_grad()
     def parse(
         self, sentences: Sequence[Sentence], decoder: str | None = None, *, fallback: bool = True
     ) -> list[Sentence | None]:
-        """Trees in the treebank's own form. Tags, where a sentence has them, are kept."""
+        """Trees in the treebank's own form. Tags, where a sentence has them, are kept.
+
+        Without `fallback`, a tree that the fallback grammar gave is withheld.
+        """
         sentences = [Sentence(sentence.words, sentence.tags) for sentence in sentences]
-        trees = self.decode(sentences, decoder or self.decoders[0])
-        if fallback and self.fallback is not None:
-            failed = [row for row, tree in enumerate(trees) if tree is None]
-            retried = self.fallback.decode([sentences[row] for row in failed], "viterbi")
-            for row, tree in zip(failed, retried, strict=True):
-                trees[row] = tree
+        trees = self.decode(sentences, decoder or self.decoders[0], fallback)
         return [
             None if tree is None else self.with_tree(each, tree)
             for each, tree in zip(sentences, trees, strict=True)
         ]
+
+    @torch.no_grad()
+    def nbest(self, sentences: Sequence[Sentence], k: int) -> list[list[Parse]]:
+        """The trees of the best derivations, each with the probability of all the derivations that give it."""
+        parses: list[list[Parse]] = [[] for _ in sentences]
+        for row, total, scored in self.candidates(sentences, k):
+            sentence, found = sentences[row], dict[Sentence, float]()
+            for tree, score in scored:  # Trees may differ only in a tag that a given one replaces.
+                parsed = self.with_tree(sentence, tree)
+                found[parsed] = float(np.logaddexp(found.get(parsed, -math.inf), score))
+            impossible = self._rules_out([sentence]).item()
+            parses[row] = [
+                Parse(parsed, -math.inf if impossible else score, math.exp(min(score - total, 0)))
+                for parsed, score in sorted(found.items(), key=lambda pair: -pair[1])[:k]
+                if score > -math.inf
+            ]
+        return parses
+
+    def candidates(self, sentences: Sequence[Sentence], k: int) -> Iterator[Candidates]:
+        """For `nbest`: each sentence's position, its log Z, and distinct trees with their log-probabilities."""
+        names, sums = self.symbols(), None
+        labels = [tuple(self.labels_of(name)) for name in names]
+        for rows, chart in self.charts(sentences):
+            trees = _distinct_trees(chart, [sentences[row] for row in rows], names, k, self.with_tree)
+            if isinstance(chart, HeadedChart):
+                ranks = map(headed_sums(chart, labels), itertools.zip_longest(*trees))
+                scores = list(zip(*ranks, strict=True)) or [()] * len(rows)
+            else:
+                sums = sums or TreeSums(cast(Chart, chart).rules, labels)
+                emissions = (
+                    own[:n] for own, n in zip(chart.weights["emissions"], chart.lengths.tolist(), strict=True)
+                )
+                scores = [
+                    tuple(map(sums.of(words), own)) for words, own in zip(emissions, trees, strict=True)
+                ]
+            for row, total, own, logs in zip(rows, chart.log_partition.tolist(), trees, scores, strict=True):
+                yield row, total, list(zip(own, logs, strict=False))
 
     def annotate(self, sentence: Sentence, structure: SpanTree) -> Sentence:
         return self.with_tree(sentence, untransform(structure.to_tree(sentence.words, self.symbols())))
@@ -112,28 +223,33 @@ class TreebankParser(Model):
             )
         return Sentence(sentence.words, tree.tags(), tree)
 
-    def decode(self, sentences: Sequence[Sentence], decoder: str) -> list[Tree | None]:
+    def decode(self, sentences: Sequence[Sentence], decoder: str, fallback: bool = True) -> list[Tree | None]:
         if decoder not in self.decoders:
             raise ValueError(f"decoder must be one of {', '.join(self.decoders)}, not {decoder!r}")
-        trees: dict[int, Tree | None] = {}
-        names = self.symbols()
+        trees: list[Tree | None] = [None] * len(sentences)
+        names, own = self.symbols(), len(self.own_symbols())
         for rows, chart in self.charts(sentences):
             words = [sentences[row].words for row in rows]
             if decoder == "mbr":
-                trees.update(zip(rows, self.mbr.decode(chart, words), strict=True))
-                continue
-            for row, best, leaves in zip(rows, chart.viterbi(), words, strict=True):
-                trees[row] = best and untransform(best.to_tree(leaves, names))
-        return [trees[row] for row in range(len(sentences))]
+                found = self.mbr.decode(chart, words)
+                roots = top_marginals(chart)[range(len(rows)), 0, chart.lengths.tolist()]
+                is_own = (roots[:, :own].sum(1) >= 0.5).tolist()
+            else:
+                best = chart.viterbi()
+                found = [t and untransform(t.to_tree(w, names)) for t, w in zip(best, words, strict=True)]
+                is_own = [tree is not None and tree.label < own for tree in best]
+            for row, tree, kept in zip(rows, found, is_own, strict=True):
+                trees[row] = tree if fallback or kept else None
+        return trees
 
     @cached_property
     def mbr(self) -> LabelledMBR:
-        return LabelledMBR(self.symbols(), len(self.lexicon.tag_of), self.settings.mbr_threshold)
+        return LabelledMBR(self.symbols(), self._emits_words(), self.settings.mbr_threshold)
 
     @torch.no_grad()
     def export(self, top: int | None = None) -> Grammar:
         """Rules over transformed symbols. Classes of unseen words are terminals like `<unk:a:ing>`."""
-        rules, names = self.rules(), self.symbols()
+        rules, names = self.all_rules(), self.symbols()
         own = {name: Word(word) for name in names if (word := own_word(unquote(name)))}
         by_parent: list[list[Rule]] = [[] for _ in names]
         for index, weights in ((rules.binary_index, rules.binary), (rules.unary_index, rules.unary)):
@@ -145,7 +261,7 @@ class TreebankParser(Model):
             sorted((r for r in group if r.weight), key=lambda rule: -rule.weight)[:top] for group in by_parent
         ]
         words = [Word(name) for name in self.vocabulary]
-        emissions = self.lexicon()
+        emissions = self._all_words()
         kept += [
             rules_of(name, row, words, top)
             for name, row in zip(names[-len(emissions) :], emissions, strict=True)
@@ -154,14 +270,45 @@ class TreebankParser(Model):
         return rooted_grammar(rules.root, names, (rule for group in kept for rule in group), top)
 
     def language_model(self) -> LanguageModel:
-        """A class of unseen words is one word of it. The fallback grammar takes no part."""
+        """A class of unseen words is one word of it."""
         terminals = self.lexicon.terminals
         return LanguageModel(
-            self.rules(),
-            self.lexicon(),
+            self.all_rules(),
+            self._all_words(),
             self.vocabulary,
             self.symbols(),
             read=terminals.encode,
             unknown=range(len(terminals.words), len(terminals)),
             finish=untransform,
         )
+
+
+def _distinct_trees(
+    chart: BaseChart,
+    sentences: Sequence[Sentence],
+    names: Sequence[str],
+    k: int,
+    finish: Callable[[Sentence, Tree], Sentence],
+) -> list[list[Tree]]:
+    """Those of the best derivations, until they make `k` parses."""
+    found: dict[int, list[Tree]] = {}
+    asked = k
+    while len(found) < len(sentences):
+        for row, derivations in enumerate(chart.topk(asked)):
+            trees: dict[Tree, None] = {}
+            parses: set[Sentence] = set()
+            for derivation in () if row in found else derivations:
+                if len(parses) == k:
+                    break
+                if (tree := untransform(derivation.to_tree(sentences[row].words, names))) not in trees:
+                    trees[tree] = None
+                    parses.add(finish(sentences[row], tree))
+            if len(parses) == k or len(derivations) < asked or asked >= k * _DERIVATIONS_A_TREE:
+                found.setdefault(row, list(trees))
+        asked *= 4
+    return [found[row] for row in range(len(sentences))]
+
+
+def with_helpers(rules: SparseRules, names: Sequence[str]) -> SparseRules:
+    rules.helpers = tuple(symbol for symbol, name in enumerate(names) if is_intermediate(name))
+    return rules

@@ -1,53 +1,18 @@
-"""Posteriors of every symbol in a span's unary chain, and the labelled MBR tree that they give."""
+"""The labelled MBR tree of a treebank grammar, from the posteriors of every symbol in a span's unary chain."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from math import inf
 
 import torch
-from jaxtyping import Float
-from torch import Tensor
 
-from pcfg_torch.chart import BaseChart, Chart, SpanChart, SpanTree
+from pcfg_torch.chart import BaseChart, SpanChart, SpanTree
+from pcfg_torch.chart.cky.chains import Chains
 from pcfg_torch.chart.inputs import span_mask
 from pcfg_torch.corpus import Tree
 from pcfg_torch.corpus.hidden_tags import without_hidden_tags
 from pcfg_torch.corpus.symbols import labels_of
-from pcfg_torch.rules import SparseRules
-from pcfg_torch.semirings import MAX
 
-_DEEPEST_CHAIN = 12
 _Chains = dict[tuple[int, int], list[tuple[float, str]]]  # for each span, its labels and how deep they lie
-
-
-def real_spans(chart: BaseChart) -> tuple[Tensor, ...]:
-    """The sentence, start and end of every span of the batch."""
-    marginals = chart.labelled_marginals
-    return span_mask(chart.lengths, marginals.shape[1] - 1, marginals.device).nonzero(as_tuple=True)
-
-
-def chain_posteriors(
-    chart: BaseChart, spans: tuple[Tensor, ...], negligible: float
-) -> Iterator[Float[Tensor, "spans S"]]:
-    """For depth 0, 1, ..., the probability that each of `spans` has a symbol at that depth of its unary chain.
-
-    The chart gives the top symbols; each passes to a child the share of its inside value that the unary rule
-    makes up. A sentence goes no deeper once all that it passes is negligible.
-    """
-    mass = chart.labelled_marginals[spans]
-    yield mass
-    if not (isinstance(chart, Chart) and isinstance(rules := chart.rules, SparseRules) and len(rules.unary)):
-        return
-    # Spans on the last axis, so that rules pick whole rows.
-    (parent, child), rows = rules.unary_index.T, spans[0]
-    mass, inside = mass.T.contiguous(), chart.inside[spans].T.contiguous()
-    shares = (rules.unary[:, None] + inside[child] - inside[parent]).exp_().nan_to_num_(0.0, 0.0)
-    for _ in range(_DEEPEST_CHAIN):
-        passed = mass[parent].mul_(shares)
-        deeper = MAX.scatter(passed.amax(0), rows, len(chart.lengths)) >= negligible
-        if not deeper.any():
-            return
-        mass = torch.zeros_like(mass).index_add_(0, child, passed).mul_(deeper[rows])
-        yield mass.T
 
 
 class LabelledMBR:
@@ -56,14 +21,14 @@ class LabelledMBR:
     Each bracket gains its probability less `threshold`, which trades recall for precision (Goodman 1996).
     """
 
-    def __init__(self, symbols: Sequence[str], preterminals: int, threshold: float) -> None:
+    def __init__(self, symbols: Sequence[str], emits_words: Sequence[bool], threshold: float) -> None:
         self.threshold = threshold
         columns: dict[tuple[bool, str], int] = {}  # (is a tag, label)
         links = []
         for index, symbol in enumerate(symbols):
             labels = labels_of(symbol)
             for depth, label in enumerate(labels):
-                is_tag = index >= len(symbols) - preterminals and depth == len(labels) - 1
+                is_tag = emits_words[index] and depth == len(labels) - 1
                 links.append((index, columns.setdefault((is_tag, label), len(columns)), depth))
         self.labels = [label for _, label in columns]
         self.is_tag = torch.tensor([is_tag for is_tag, _ in columns])
@@ -78,17 +43,18 @@ class LabelledMBR:
 
     def decode(self, chart: BaseChart, sentences: Sequence[Sequence[str]]) -> list[Tree | None]:
         """One tree for each sentence's words; None where there is no parse."""
-        rows, start, end = spans = real_spans(chart)
-        tables = (table.to(chart.labelled_marginals) for table in (self.counts, self.depths, self.tops))
-        label_counts, label_depths, label_tops = tables
+        unary = Chains(chart)
+        tops, visits = unary.tops, unary.visits(unary.tops)
+        spans = span_mask(chart.lengths, tops.shape[1] - 1, tops.device).nonzero(as_tuple=True)
+        rows, start, end = spans
+        label_counts, label_depths, label_tops = (
+            table[: tops.shape[-1]].to(tops) for table in (self.counts, self.depths, self.tops)
+        )
         (whole,) = (end - start == chart.lengths.to(rows.device)[rows]).nonzero(as_tuple=True)
-        counts, depths = label_counts.new_zeros(2, len(rows), len(self.labels))
-        for depth, mass in enumerate(chain_posteriors(chart, spans, negligible=1e-3)):
-            by_label = mass @ label_counts
-            counts += by_label
-            depths += depth * by_label + mass @ label_depths
-            if depth == 0:
-                chance, top = (mass[whole] @ label_tops).max(1)
+        chance, top = (tops[rows[whole], 0, end[whole]] @ label_tops).max(1)
+        # Passed down a second time, a symbol counts once more for each that is above it.
+        above, visits = (unary.visits(visits) - visits)[spans], visits[spans]
+        counts, depths = visits @ label_counts, above @ label_counts + visits @ label_depths
         is_tag = self.is_tag.to(rows.device)
         tags = iter(counts[end == start + 1].masked_fill(~is_tag, -inf).argmax(1).tolist())
         gains = (counts.clamp(max=1) - self.threshold).clamp(min=0).masked_fill(is_tag, 0)
@@ -99,7 +65,7 @@ class LabelledMBR:
         chains: list[_Chains] = [{} for _ in sentences]
         for (row, first, last, label), place in zip(brackets, order, strict=True):
             chains[row].setdefault((first, last), []).append((place, self.labels[label]))
-        scores = gains.new_zeros(chart.labelled_marginals.shape[:3]).index_put_(spans, gains.sum(1))
+        scores = gains.new_zeros(tops.shape[:3]).index_put_(spans, gains.sum(1))
         best = SpanChart(scores, chart.lengths, backend=chart.backend).viterbi()
         trees: list[Tree | None] = []
         for row, root in enumerate(top.masked_fill(chance == 0, -1).tolist()):

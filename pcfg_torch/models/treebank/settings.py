@@ -12,7 +12,7 @@ from pcfg_torch.corpus.transforms import Binarization, Refinement, Transform
 
 
 class TreebankSettings(Settings):
-    """See `Transform` for the keys down to `head_rules`, and `Terminals` and `Lexicon` for the next three."""
+    """See `Transform` for the keys down to `head_rules`, and `Terminals` and `Lexicon` for the next four."""
 
     vertical: int = Field(default=1, ge=1)
     horizontal: int | None = Field(default=None, ge=0)
@@ -24,9 +24,10 @@ class TreebankSettings(Settings):
     split_words: int = Field(default=0, ge=0)  # this many of the most frequent words get tags of their own
     head_rules: str = "english"
     min_count: int = Field(default=1, ge=1)
-    word_prior: float = Field(default=0.5, gt=0)
-    refinement_prior: float = Field(default=2.0, gt=0)
-    fallback: bool = False  # also learn the barest grammar, for sentences that this one cannot parse
+    word_classes: bool = True
+    word_prior: float = Field(default=0.5, ge=0)
+    refinement_prior: float = Field(default=2.0, ge=0)
+    fallback: bool = False  # also learn the barest grammar, so that nearly every sentence has a parse
     mbr_threshold: float = Field(default=0.4, gt=0, lt=1)  # MBR keeps the brackets more likely than this
 
     @property
@@ -35,7 +36,9 @@ class TreebankSettings(Settings):
 
     def barest(self) -> "TreebankSettings":
         """The settings of the grammar with the fewest symbols, which parses nearly anything."""
-        return TreebankSettings(horizontal=0, min_count=self.min_count, word_prior=self.word_prior)
+        return TreebankSettings(
+            horizontal=0, min_count=self.min_count, word_classes=self.word_classes, word_prior=self.word_prior
+        )
 
     def frequent_words(self, sentences: Sequence[Sentence]) -> list[str]:
         counts = Counter(word.lower() for sentence in sentences for word in sentence.words)

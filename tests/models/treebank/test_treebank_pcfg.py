@@ -10,7 +10,6 @@ from pcfg_torch.errors import InputError
 from pcfg_torch.grammars.formats.text import format_grammar, parse_grammar
 from pcfg_torch.models.grammar_model import GrammarModel
 from pcfg_torch.models.treebank import TreebankPCFG, TreebankSettings
-from pcfg_torch.models.treebank.posteriors import chain_posteriors, real_spans
 from pcfg_torch.training import evaluate, fit, load, parse, save, score, train
 
 REFINED = {
@@ -80,7 +79,7 @@ def test_a_sentence_with_no_parse_leaves_the_others_alone(model, decoder):
 
 
 @torch.no_grad()
-def test_chain_posteriors_and_mbr_agree_with_enumeration(model):
+def test_marginals_and_mbr_agree_with_enumeration(model):
     sentence = Sentence(AMBIGUOUS.words, ["PRP", "VBD", "DT", "NN", "IN", "DT", "NN"])
     chart = model(model.encode([sentence]))
     size, (trees,) = len(sentence) + 1, chart.topk(200)
@@ -92,10 +91,7 @@ def test_chain_posteriors_and_mbr_agree_with_enumeration(model):
             expected[start, end, label] += probability
         for bracket in untransform(tree.to_tree(sentence.words, model.symbols())).spans():
             brackets[bracket] += probability
-    start, end = torch.triu_indices(size, size, 1)
-    torch.testing.assert_close(
-        sum(chain_posteriors(chart, real_spans(chart), 1e-9)), expected[start, end], atol=1e-4, rtol=0
-    )
+    torch.testing.assert_close(chart.labelled_marginals[0], expected, atol=1e-4, rtol=0)
     chosen = set(model.parse([sentence], "mbr")[0].tree.spans())
     assert {b for b, p in brackets.items() if p > 0.6} <= chosen
     assert chosen <= {b for b, p in brackets.items() if p > model.settings.mbr_threshold}
