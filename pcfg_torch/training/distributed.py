@@ -123,4 +123,6 @@ def in_first(action: Callable[[], object]) -> None:
 
 
 def _device() -> str:
-    return "cuda" if dist.get_backend() == "nccl" else "cpu"
+    """One that the group can send from. Its backend's name need not say: it may be "cuda:nccl", or "undefined"."""
+    devices = [pair.partition(":")[0] for pair in dist.get_backend_config(_group).split(",")]
+    return "cpu" if "cpu" in devices else devices[0]

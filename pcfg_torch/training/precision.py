@@ -26,6 +26,15 @@ _EXACT = {
 }
 
 
+_RECURRENT = {"lstm", "gru", "rnn_tanh", "rnn_relu"}
+
+
+def _widened(value: Any) -> Any:
+    if isinstance(value, tuple):  # an LSTM's two states
+        return tuple(map(_widened, value))
+    return value.float() if isinstance(value, Tensor) and value.dtype in _HALF else value
+
+
 class _Float32Normalizers(TorchFunctionMode):
     """Autocast runs these in float32 only on CUDA. In bfloat16, a word's probability would be off by 3%."""
 
@@ -37,11 +46,12 @@ class _Float32Normalizers(TorchFunctionMode):
         kwargs: Mapping[str, Any] | None = None,
     ) -> Any:
         name = getattr(func, "__name__", "").removeprefix("special_")
-        if name == "lstm":  # Torch has none in half precision for many processors.
-            with torch.autocast("cpu", enabled=False):
-                return func(args[0].float(), *args[1:], **(kwargs or {}))
-        if name in _EXACT and args and isinstance(args[0], Tensor) and args[0].dtype in _HALF:
-            args = (args[0].float(), *args[1:])
+        # Torch has none in half precision for many processors, and cuDNN's take float16 whatever autocast's type.
+        if name in _RECURRENT:
+            with torch.autocast(args[0].device.type, enabled=False):
+                return func(*map(_widened, args), **(kwargs or {}))
+        if name in _EXACT and args:
+            args = (_widened(args[0]), *args[1:])
         return func(*args, **(kwargs or {}))
 
 
@@ -54,10 +64,10 @@ def make_scaler(device: torch.device, dtype: str | None) -> torch.amp.GradScaler
 
 @contextmanager
 def mixed_precision(device: torch.device, dtype: str | None) -> Iterator[None]:
-    """Run products in `dtype`, if one is named, and normalizers in float32."""
+    """Run products in `dtype`, if one is named, and normalizers and recurrent layers in float32."""
     with ExitStack() as stack:
         if dtype:
             stack.enter_context(torch.autocast(device.type, getattr(torch, dtype)))
-            if device.type != "cuda":
+            if device.type != "cuda" or dtype == "bfloat16":  # In float16 the loss is scaled.
                 stack.enter_context(_Float32Normalizers())
         yield

@@ -6,7 +6,7 @@ import sys
 import pytest
 import torch
 
-from pcfg_torch.training import load
+from pcfg_torch.training import distributed, load
 from tests.training.toys import same_weights
 from tests.training.two_processes import CASES, run
 
@@ -35,6 +35,17 @@ def folder(tmp_path_factory, pytestconfig):
         )
     assert launch.returncode == 0, (folder / "stderr").read_text()
     return folder
+
+
+@pytest.mark.parametrize(
+    ("backend", "device"),
+    [("nccl", "cuda"), ("cuda:nccl", "cuda"), ("cpu:gloo,cuda:nccl", "cpu"), ("gloo", "cpu")],
+)
+def test_numbers_are_sent_from_a_device_that_the_group_has(backend, device, monkeypatch):
+    monkeypatch.setattr(
+        torch.distributed, "get_backend_config", lambda _: str(torch.distributed.BackendConfig(backend))
+    )
+    assert distributed._device() == device
 
 
 @pytest.mark.parametrize("name", CASES)

@@ -102,6 +102,19 @@ def test_patience_counts_checks_and_returns_to_the_best():
     assert history[-1]["epoch"] == 1 and history[-1]["sentences"] == len(history) < 24
 
 
+@pytest.mark.parametrize("layer", [torch.nn.LSTM, torch.nn.GRU, torch.nn.RNN])
+@pytest.mark.parametrize("device", ["cpu", "cuda"])
+def test_recurrent_layers_escape_bfloat16_autocast(device, layer, monkeypatch):
+    """cuDNN's would run in float16, with no loss scaling. Here the CPU's autocast stands in for CUDA's."""
+    autocast, network, words = torch.autocast, layer(3, 4), torch.randn(5, 2, 3).bfloat16()
+    monkeypatch.setattr(torch, "autocast", lambda _, *rest, **named: autocast("cpu", *rest, **named))
+    with mixed_precision(torch.device(device), "bfloat16"):
+        states = network(words)[0]
+        packed = network(torch.nn.utils.rnn.pack_padded_sequence(words, [5, 5]))[0]
+    assert torch.equal(states, network(words.float())[0])
+    assert_close(packed.data, states.flatten(0, 1))
+
+
 @pytest.mark.parametrize("dtype", ["bfloat16", "float16"])
 def test_under_mixed_precision_a_chart_is_exact_over_normalized_weights(dtype):
     model = fresh()
