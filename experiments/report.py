@@ -10,6 +10,8 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
+from pcfg_torch.files import write_file
+
 Row = Mapping[str, Any]
 
 
@@ -25,7 +27,7 @@ class Report:
         columns = list(dict.fromkeys(column for row in rows for column in row))
         lines = [columns, ["---"] * len(columns), *([row.get(column) for column in columns] for row in rows)]
         text = "".join(f"| {' | '.join(_cell(value, digits) for value in line)} |\n" for line in lines)
-        (self.folder / f"{name}.md").write_text(text, encoding="utf-8")
+        write_file(self.folder / f"{name}.md", text)
         print(text, flush=True)
 
     @contextmanager

@@ -39,7 +39,6 @@ def parsers(plan: Plan) -> None:
                 {"corpus": corpus, "config": name}
                 | {f"{split} F1": scores[split]["f1"] for split in scores}
                 | {"no parse": [each["no_parse"] + each["too_long"] for each in scores.values()]}
-                | {"left out by EVALB": [each["error_sentences"] for each in scores.values()]}
                 | {"CPU seconds": round(time.process_time() - started)}
             )
             plan.report.table(rows)  # runs are long, so the table is kept up to date

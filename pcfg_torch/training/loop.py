@@ -273,7 +273,9 @@ class Trial:
     def _dev_figures(self, dev: Totals, learner: Learner) -> Figures:
         # A tree's probability given its words says nothing of how likely the words are.
         of_words = learner.objective != "gold" or self.model.known_generative or "nll" in dev.terms
-        figures = dev.figures() | (dev.perplexities() if of_words else {}) | {"skipped": dev.skipped}
+        corpus = dev.of_corpus() if of_words and self.model.scores_are_probabilities else {}
+        figures = dev.figures() | {key: corpus[key] for key in corpus if "likelihood" not in key}
+        figures |= {"skipped": dev.skipped}
         return {f"dev_{name}": value for name, value in figures.items()}
 
     def _summarize(self, position: Position) -> None:

@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any, Self
 
 from pcfg_torch.errors import InputError
-from pcfg_torch.storage.tensor_files import write_atomically
+from pcfg_torch.files import write_file
 
 HISTORY_FILE, CURVES_FILE, TENSORBOARD_FOLDER = "history.jsonl", "curves.png", "tensorboard"
 
@@ -21,7 +21,8 @@ Row = Mapping[str, Any]
 # The names in a row that are neither the loss's terms nor a callback's; a dev figure has a prefix as well.
 ROW_KEYS = {"restart", "stage", "epoch", "step", "within_epoch", "sentences", "words", "skipped", "seconds"}
 ROW_KEYS |= {"paths", "lr", "log_likelihood", "perplexity", "perplexity_with_end", "epochs", "stopped"}
-_CURVES = ("loss", "dev_perplexity", "dev_f1", "dev_directed", "dev_tag_accuracy")
+ROW_KEYS |= {"rest", "perplexity_of_rest", "perplexity_with_end_of_rest"}
+_CURVES = ("loss", "dev_perplexity", "dev_perplexity_of_rest", "dev_f1", "dev_directed", "dev_tag_accuracy")
 _SHOWN = ("dev_loss", "dev_perplexity", "dev_perplexity_with_end", *_CURVES[2:], "lr")
 _EPOCH_SECONDS, _TASK_SECONDS = 2.0, 30.0  # The least time between lines, for epochs and within a task.
 
@@ -91,6 +92,8 @@ class Reporter:
             ]
             values = "".join(f"  {key} {row[key]:.5g}" for key in keys)
             skipped = f"  ({row['skipped']:,} sentences with no parse skipped)" if row.get("skipped") else ""
+            if row.get("dev_skipped"):
+                skipped += f"  ({row['dev_skipped']:,} dev sentence(s) have no parse)"
             step = f", step {row['step']}" if "step" in row else ""
             self.say(f"{title}, epoch {row['epoch']}{step}:{values}{skipped}")
 
@@ -111,7 +114,7 @@ class Reporter:
         """Go back to a checkpoint's history; later epochs are about to be run again."""
         self.history = list(history)
         if self.folder:
-            write_atomically(self.folder / HISTORY_FILE, "".join(to_json(row) + "\n" for row in history))
+            write_file(self.folder / HISTORY_FILE, "".join(to_json(row) + "\n" for row in history))
         self.say(f"resuming after {sum('within_epoch' not in row for row in history)} epoch(s)")
 
     def interrupted(self, saved: bool) -> None:
@@ -134,6 +137,10 @@ def to_json(value: Any, indent: int | None = None) -> str:
     return json.dumps(json.loads(json.dumps(value), parse_constant=lambda _: None), indent=indent)
 
 
+def _is_finite(value: float | None) -> bool:
+    return value is not None and math.isfinite(value)
+
+
 def plot_curves(histories: Mapping[str, Sequence[Row]], path: Path) -> None:
     """A panel for each measure and a line for each start of each run. Without matplotlib there is no plot."""
     lines: dict[str, list[Row]] = {}
@@ -148,12 +155,14 @@ def plot_curves(histories: Mapping[str, Sequence[Row]], path: Path) -> None:
     from matplotlib.ticker import MaxNLocator
 
     every = [row for rows in lines.values() for row in rows]
-    keys = [key for key in _CURVES if any(key in row for row in every)]
+    keys = [key for key in _CURVES if any(_is_finite(row.get(key)) for row in every)]
+    if not keys:
+        return
     unit = "step" if all("step" in row for row in every) else "epoch"
     figure = Figure(figsize=(5 * len(keys), 3.6), layout="constrained")
     for axes, key in zip(figure.subplots(1, len(keys), squeeze=False)[0], keys, strict=True):
         for label, rows in lines.items():
-            rows = [row for row in rows if row.get(key) is not None]
+            rows = [row for row in rows if _is_finite(row.get(key))]
             values = [row[unit] for row in rows], [row[key] for row in rows]
             axes.plot(*values, marker="." if len(rows) < 30 else "", label=label.replace("$", r"\$"))
         axes.set(xlabel=unit, ylabel="training loss, nats a word" if key == "loss" else key.replace("_", " "))
@@ -162,4 +171,4 @@ def plot_curves(histories: Mapping[str, Sequence[Row]], path: Path) -> None:
     if 1 < len(lines) <= 10:
         figure.axes[0].legend(frameon=False, fontsize="small")
     figure.savefig(image := io.BytesIO(), format="png", dpi=120)
-    write_atomically(path, image.getvalue())
+    write_file(path, image.getvalue())

@@ -11,7 +11,8 @@ from typing import Any
 
 import torch
 
-from pcfg_torch.corpus import Sentence
+from pcfg_torch.base_model import keep_cleaning
+from pcfg_torch.corpus import Cleaning, Sentence, clean
 from pcfg_torch.errors import InputError
 from pcfg_torch.inference import SentenceLike, as_sentence, visible
 from pcfg_torch.kernels import dispatch
@@ -70,6 +71,8 @@ def train(
     config = load_config(config, overrides)
     if config.grid:
         raise InputError("this config has a grid or several seeds; run it with sweep")
+    if config.data.cleaning == Cleaning() != (own := config.model_class().cleaning):
+        config = load_config(config, {"data.cleaning": own.model_dump(exclude_defaults=True)})
     path = Path(expand(config.output)).expanduser() if config.output else None
     if path and resume:
         config = as_begun(config, path)
@@ -104,13 +107,18 @@ def fit(
 ) -> list[Row]:
     """Train a model that you built, in place and on its device, and return the history.
 
-    `optimizer` and the other keywords are a config's `optimizer` and `training` sections.
+    `optimizer` and the other keywords are a config's `optimizer` and `training` sections. The sentences are
+    cleaned by `model.cleaning`, which, unless you have set it, becomes the cleaning that they were read with.
     """
     section = {"kind": kind_of(type(model)), **model.settings.model_dump()}
     config = load_config({"model": section, "optimizer": optimizer, "training": training, "seed": seed})
     if config.training.restarts > 1:
         raise InputError("restarts build new models; use train(config, data=...) for them")
     splits = {"train": list(map(as_sentence, sentences)), "dev": list(map(as_sentence, dev))}
+    keep_cleaning(model, splits["train"])
+    if model.cleaning != Cleaning():  # The model learns from text as it will be given it.
+        cleaned = {name: [clean(each, model.cleaning) for each in split] for name, split in splits.items()}
+        splits = {name: [each for each in split if each.words] for name, split in cleaned.items()}
     with Reporter(progress=progress and distributed.rank() == 0) as reporter:
         job = _job(config, splits, model.device, reporter, callbacks)
         Restarts(job, type(model), lambda: _ready(model, config, job)).run()
@@ -159,10 +167,15 @@ def _train(
     with dispatch.recording() as scoring_paths:
         for split in ("dev", "test"):
             if sentences := splits[split]:
-                options = config.evaluation
                 with reporter.task(f"scoring {split}", len(sentences)) as advance:
-                    metrics[split] = _evaluate(config, trial.model, sentences, options.likelihood, advance)
-                    metrics["baselines"][split] = baselines_for(trial.model, sentences, options.protocol)
+                    scores = _evaluate(config, trial.model, sentences, config.evaluation.likelihood, advance)
+                    if protocol := scores.pop("protocol", None):  # Both splits are scored alike.
+                        metrics["protocol"], config = (
+                            protocol,
+                            load_config(config, {"evaluation.protocol": protocol}),
+                        )
+                    metrics[split] = scores
+                    metrics["baselines"][split] = baselines_for(trial.model, sentences, metrics["protocol"])
     epochs = [row for row in reporter.history if "words" in row]  # The first release did not count them.
     words, seconds = (sum(row[key] for row in epochs) for key in ("words", "seconds"))
     training_paths = {path for row in epochs for path in row["paths"]}

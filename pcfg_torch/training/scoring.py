@@ -2,20 +2,23 @@
 
 import logging
 import math
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 from pcfg_torch import evaluation
 from pcfg_torch.base_model import Terms
 from pcfg_torch.corpus import Sentence, clean
+from pcfg_torch.corpus.tree import TOP
 from pcfg_torch.evaluation.protocols import resolve_protocol
 from pcfg_torch.inference import Failures, Runner, choose_decoder
 from pcfg_torch.models import Model
+from pcfg_torch.models.grammar_model import GrammarModel
 from pcfg_torch.training.totals import Totals
 
 _log = logging.getLogger(__name__)
 
 _WINDOW = 4096
+_UNLABELLED = "klein2004"
 
 
 def evaluate(
@@ -32,13 +35,15 @@ def evaluate(
     """Parse `gold` with its annotation hidden, and score whichever of the model's outputs it can judge.
 
     Args:
-        protocol: by default `evalb` for a model trained on labelled trees, and otherwise `klein2004`.
+        protocol: by default `labelled` for a model trained on labelled trees, and otherwise `klein2004`. So it
+            is too, and is named in the result, if the parses turn out to have none of gold's labels.
         likelihood: also give the log-likelihood, the `perplexity` per word and the `perplexity_with_end`, which
-            counts one more word a sentence, over the sentences that have any probability. By default, for a
-            model trained without supervision whose loss gives a likelihood.
+            counts one more word a sentence. One sentence with no probability makes them infinite; those of the
+            `rest` then stand beside them. By default, for a model trained without supervision whose loss gives
+            a likelihood.
         advance: called after each sentence is parsed.
     """
-    protocol = choose_protocol(model.settings, protocol)
+    asked, protocol = protocol, choose_protocol(model.settings, protocol)
     sentences = [each for each in (clean(sentence, model.cleaning) for sentence in gold) if each.words]
     scores: dict[str, Any] = {"sentences": len(sentences)}
     if judged := [name for name in model.outputs if any(getattr(each, name) for each in sentences)]:
@@ -46,23 +51,48 @@ def evaluate(
         for _, parse in runner.parse(sentences, choose_decoder(model, decoder)):
             predicted.append(parse)
             advance()
+        if "tree" in judged and _is_labelled(protocol) and _share_no_label(sentences, predicted):
+            problem = "the model's trees have none of gold's labels (see Model.symbols and Model.annotate)"
+            if asked:
+                _log.warning(
+                    "%s, so %s finds no bracket right; %s ignores labels", problem, asked, _UNLABELLED
+                )
+            else:
+                _log.warning("%s, so they are scored without labels, by %s", problem, _UNLABELLED)
+                protocol = scores["protocol"] = _UNLABELLED
         marks = model.cleaning.punctuation_tags
         scores |= evaluation.evaluate(
             sentences, predicted, protocol, annotations=judged, punctuation_tags=marks
         )
         scores |= {"no_parse": runner.failures.no_parse, "too_long": runner.failures.too_long}
-        if errors := scores.get("error_sentences"):
+    if model.discriminative or not model.scores_are_probabilities:
+        if likelihood:
+            remedy = "; see `pcfg export --normalize`" * isinstance(model, GrammarModel)
             _log.warning(
-                "EVALB's rules left out %s sentence(s) whose punctuation was tagged otherwise", errors
+                "this model's scores are no probabilities of sentences, so it has no perplexity%s", remedy
             )
-    if not model.settings.supervision if likelihood is None else likelihood:
+    elif not model.settings.supervision if likelihood is None else likelihood:
         runner = Runner(model, given_tags, max_length, _WINDOW, Failures(), warn=False)
         nll = [-value for value in runner.score(sentences)]
         scored = [each for each, value in zip(sentences, nll, strict=True) if math.isfinite(value)]
         if likelihood or not scored or _scores_are_likelihoods(runner, min(scored, key=len)):
             totals = Totals.of(sentences, nll, nll)
-            scores |= totals.likelihood() | totals.perplexities() | {"unscored": totals.skipped}
+            scores |= totals.of_corpus(impossible=math.inf in nll) | {"unscored": totals.skipped}
     return scores
+
+
+def _is_labelled(protocol: str) -> bool:
+    resolved = resolve_protocol(protocol)
+    return not isinstance(resolved, str) and resolved.labelled
+
+
+def _share_no_label(gold: Sequence[Sentence], predicted: Sequence[Sentence]) -> bool:
+    """Flat trees, which failures get, have no labels to judge by."""
+    theirs, own = (
+        {span[0] for each in side if each.tree for span in each.tree.spans()} - {TOP}
+        for side in (gold, predicted)
+    )
+    return bool(theirs and own) and theirs.isdisjoint(own)
 
 
 def _scores_are_likelihoods(runner: Runner, sentence: Sentence) -> bool:

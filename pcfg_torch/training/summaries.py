@@ -1,5 +1,6 @@
 """Results as Markdown tables."""
 
+import math
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -15,7 +16,16 @@ MEASURES = (
     "many_to_one",
     "perplexity",
     "perplexity_with_end",
+    "perplexity_of_rest",
+    "rest",
 )
+
+
+def measure(scores: Mapping[str, Any], key: str) -> float:
+    """Files hold what is not finite as null: an infinite perplexity, unless sentences were only too long to score."""
+    if scores[key] is not None:
+        return scores[key]
+    return math.nan if scores.get("unscored") == scores.get("too_long", 0) > 0 else math.inf
 
 
 def format_table(rows: Sequence[Mapping[str, Any]]) -> str:
@@ -33,7 +43,7 @@ def format_metrics(metrics: Mapping[str, Any]) -> str:
     for split in ("dev", "test"):
         if split in metrics:
             for name, scores in {"model": metrics[split], **metrics["baselines"][split]}.items():
-                measures = {key: scores[key] for key in MEASURES if key in scores}
+                measures = {key: measure(scores, key) for key in MEASURES if key in scores}
                 rows.append({f"{metrics['protocol']}": f"{split}: {name.replace('_', ' ')}", **measures})
     train = metrics["train"]
     text = f"trained on {train['sentences']:,} sentences for {train.get('epochs', 0)} epoch(s)"
@@ -43,6 +53,8 @@ def format_metrics(metrics: Mapping[str, Any]) -> str:
         text += (
             f" loss {loss:.4f} a word" if likelihood is None or "nll" in train else f" {loss:.4f} nats a word"
         )
+        if skipped := train.get("skipped"):
+            text += f", without the {skipped:,} that have no parse"
     if speed := metrics.get("words_per_second"):
         paths = f" (path: {', '.join(metrics['paths']['train'])})" if metrics["paths"]["train"] else ""
         text += f"\n{speed:,.0f} words a second on {metrics['device']}{paths}"
@@ -54,6 +66,8 @@ def format_metrics(metrics: Mapping[str, Any]) -> str:
                 " and ".join(files) if len(files) < 3 else f"{len(files)} files, {files[0]} to {files[-1]}"
             )
             text += f"\n{split}: {counts['sentences']:,} sentence(s) {origin} {named}"
+        if unscored := metrics.get(split, {}).get("unscored"):
+            text += f"\n{split}: {unscored:,} sentence(s) have no probability, or are too long to score"
     return f"{text}\n\n{format_table(rows)}" if rows else text
 
 

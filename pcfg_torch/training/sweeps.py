@@ -3,6 +3,7 @@
 import hashlib
 import itertools
 import json
+import math
 import re
 import statistics
 import sys
@@ -12,8 +13,8 @@ from pathlib import Path
 from typing import Any
 
 from pcfg_torch.errors import InputError
+from pcfg_torch.files import write_file
 from pcfg_torch.inference import SentenceLike
-from pcfg_torch.storage.tensor_files import write_atomically
 from pcfg_torch.training import distributed
 from pcfg_torch.training.callbacks import Callback
 from pcfg_torch.training.config.files import ConfigLike, Overrides, load_config
@@ -21,7 +22,7 @@ from pcfg_torch.training.config.schema import Config, expand
 from pcfg_torch.training.folders import RunFolder
 from pcfg_torch.training.reporting import CURVES_FILE, plot_curves, to_json
 from pcfg_torch.training.runs import train
-from pcfg_torch.training.summaries import MEASURES, format_table
+from pcfg_torch.training.summaries import MEASURES, format_table, measure
 
 
 @dataclass(frozen=True, repr=False)
@@ -93,8 +94,8 @@ def sweep(
         [run | {"history": each} for run, each in zip(runs, histories.values(), strict=True)], rows
     )
     if root and first:
-        write_atomically(root / "sweep.json", to_json({"rows": rows, "runs": runs}, indent=2) + "\n")
-        write_atomically(root / "sweep.md", f"{result}\n")
+        write_file(root / "sweep.json", to_json({"rows": rows, "runs": runs}, indent=2) + "\n")
+        write_file(root / "sweep.md", f"{result}\n")
         plot_curves(histories, root / f"sweep_{CURVES_FILE}")
     return result
 
@@ -130,11 +131,12 @@ def _summarize(runs: Sequence[Mapping[str, Any]]) -> list[dict[str, Any]]:
     for key, group in groups.items():
         scores = {}
         for split, name in measures:
-            values = [json.loads(to_json(metrics.get(split, {}).get(name))) for metrics in group]
-            if None not in values:
-                deviation = statistics.stdev(values) if len(values) > 1 else None
+            if all(name in metrics.get(split, {}) for metrics in group):
+                values = [measure(metrics[split], name) for metrics in group]
+                spread = len(values) > 1 and all(map(math.isfinite, values))
+                deviation = statistics.stdev(values) if spread else None
                 scores[f"{split} {name}"] = {
-                    "mean": statistics.mean(values),
+                    "mean": statistics.fmean(values),
                     "deviation": deviation,
                     "values": values,
                 }

@@ -83,12 +83,21 @@ class Totals:
         """The log-likelihood, if the loss gave one."""
         return {} if math.isnan(self.nll) else {"log_likelihood": -self.nll}
 
-    def perplexities(self) -> dict[str, float]:
-        """Over the words, and as papers count, over the words and an end for each sentence."""
+    def of_corpus(self, impossible: bool = True) -> dict[str, float]:
+        """The log-likelihood and perplexities of all the sentences, and if any were skipped, of the `rest` too.
+
+        Perplexity is over the words, and as papers count, over the words and an end for each sentence. It is
+        infinite if a skipped sentence is `impossible`, and unknown if all were only too long to try.
+        """
         if math.isnan(self.nll):
             return {}
         events = {"perplexity": self.words, "perplexity_with_end": self.words + self.sentences}
-        return {
+        figures = self.likelihood() | {
             name: math.exp(self.nll / count) if count and self.nll < 700 * count else math.inf
             for name, count in events.items()
         }
+        if not self.skipped:
+            return figures
+        worst = math.inf if impossible else math.nan
+        rest = {f"{name}_of_rest": value for name, value in figures.items() if self.sentences}
+        return {"log_likelihood": -worst, **dict.fromkeys(events, worst), **rest, "rest": self.sentences}
