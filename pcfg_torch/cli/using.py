@@ -24,7 +24,7 @@ MaxLength = Annotated[
 
 
 def _score_name(model: Model) -> str:
-    return "probability" if getattr(model, "scores_are_probabilities", True) else "weight"
+    return "probability" if model.scores_are_probabilities else "weight"
 
 
 def parse(

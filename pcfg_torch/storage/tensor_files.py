@@ -16,8 +16,6 @@ from pcfg_torch.files import note_input, write_file
 
 FORMAT_VERSION = 1
 
-write_atomically = write_file
-
 
 def write_tensor_file(path: Path, what: str, content: Any) -> None:
     """Store nested dicts, lists, tuples, scalars and tensors. `what` is "model" or "checkpoint"."""
