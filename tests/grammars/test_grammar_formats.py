@@ -112,6 +112,7 @@ def test_other_spellings_mean_the_plain_one(text, plain):
     "text",
     [
         "S -> (A) ε 0.5 A*\n(A) -> 'a'\nε -> 'e'\n0.5 -> 'b'\nA* -> 'c'",
+        "S -> 'a' | क्रिया | Rie\u0308",
         "S -> A'b' dog\nA -> 'a'",
         "0 -> 1 2\n1 -> 1 3 | 'a'\n2 -> 'b'",
         "S -> ( S ) | 'a' # 0.5",
@@ -134,7 +135,6 @@ def test_nltk_text_keeps_its_meaning(text):
             (CASES / "start-not-first.cfg").read_text(),
             "line 2: .*reached from the start symbol NP.*%start.*: S$",
         ),
-        ("S -> 'a' # 0.3\nS -> 'b' # 0.7", "line 1: numbers after # are comments"),
         ("S → NP VP\nNP → Kim", "line 1: read as words.*: VP$"),
         ("2 UNARYRULE S a\n1 UNARYRULE Q b", "commonest, S; a line such as %start Q"),
     ],
@@ -227,6 +227,7 @@ def test_a_token_of_another_notation_is_refused(cause, line):
         ("S -> a S 0.5\nS -> NULL 0.5", "weight-last", Word("NULL")),
         ("S -> A 1.0\nA -> [a] 1.0", "weight-last", Word("[a]")),
         ("1 S -> A\n2 A -> a\n3 A -> b\n4 A -> c", "johnson", Word("c")),
+        ("S -> 'a' # 0.3\nS -> 'b' # 0.7", "textbook", Word("b")),
         ("S → [a] b", "textbook", Word("b")),
         ("S -> 'a' | null", "nltk", "null"),
     ],

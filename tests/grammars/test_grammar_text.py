@@ -53,7 +53,7 @@ def test_a_bar_belongs_only_to_a_symbol_that_starts_with_at():
 def test_nltk_reads_what_we_write():
     grammar = Grammar("S", [Rule("S", ("S", Word("it's")), 1e-05), Rule("S", (Word("\\"),), 1 - 1e-05)])
     assert from_nltk(nltk.PCFG.fromstring(format_grammar(grammar))) == grammar
-    plain = parse_grammar("S -> S S | 'a'")
+    plain = parse_quietly("S -> S S | 'a' | Undefined")
     assert from_nltk(nltk.CFG.fromstring(format_grammar(plain))) == plain
 
 

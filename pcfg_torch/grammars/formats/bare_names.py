@@ -18,6 +18,8 @@ _MEANINGS = {
     "a weight (which is written [0.25])": rf"(?!\d+$)(?:\w*[=:])?\W?{NUMERIC}\W{{0,2}}",
     MARK: rf"""{ARROW}|\|+|--|/\*|//|%+|(?=.*\w).*[\[\](){{}}<>|=:;,*+?%#\\"].*""",
 }
+_LETTER = r"\w\u0300-\u1fff\u200c\u200d\u3099\u309a"  # with accents and vowel signs
+_is_name = re.compile(rf"<.+>|-\w+-|@?[^\W\d]([{_LETTER}'’/^.$<>|+-]*[{_LETTER}'’$>-])?").fullmatch
 _may_be_nothing = re.compile(rf"[eEЄє€ξ∈@&$^~_]|(?i:none|{_NOTHING})").fullmatch
 _is_no_corpus_word = re.compile(rf"""(?i)\[.+\]|\(.+\)|".+"|'\w\w+'|[\W_]+(?:{_NOTHING})[\W_]*""").fullmatch
 
@@ -30,9 +32,8 @@ def other_meaning(name: str, alone: bool) -> str | None:
 
 def symbol_meaning(name: str, alone: bool) -> str | None:
     """The same for a name among quoted words, which must be spelt as symbols are."""
-    is_name = re.fullmatch(r"<.+>|-\w+-|@?[^\W\d]([\w'’/^.$<>|+-]*[\w'’$>-])?", name)
     meaning = other_meaning(name, alone) or MARK
-    return None if is_name and meaning == MARK else meaning
+    return None if _is_name(name) and meaning == MARK else meaning
 
 
 def _word_meaning(name: str, rule: Written, typed: bool) -> str | None:
@@ -56,7 +57,8 @@ def find_words(
     sure = {c for parent, children, *_ in written if children[1:] or parent not in phrases for c in children}
     lone = [str(r.children[0]) for r in written if len(r.children) == 1 and r.children[0] not in symbols]
     capitals_mark_symbols = 2 * sum(word.islower() and word not in EMPTY for word in lone) > len(lone)
-    found, capitals = [], {}
+    found = []
+    capitals: dict[str, checks.Finding] = {}
     for rule in written:
         parent, children, weight, line = rule
         if len(children) == 1 and children[0] in EMPTY and children[0] not in parents:

@@ -94,7 +94,8 @@ def read_weight_last(source: Source) -> Grammar:
         source.start = source.start or (line, start[1])
     found = source.matches(_WEIGHT_LAST, "a rule and its weight, as in S -> NP VP 1.0")
     written = [Written(r[1], split(r[2]), read_weight(r[3], line), line) for line, r in found]
-    if {rule.children[-1:] for rule in written} in ({(mark,)} for mark in (";", ":", ",", "#", "%%")):
+    endings = {rule.children[-1] for rule in written if rule.children}
+    if len(endings) == 1 and endings <= {";", ":", ",", "#", "%%"}:
         written = [rule._replace(children=rule.children[:-1]) for rule in written]
     return source.grammar(find_words(source, written), customary_start(written))
 

@@ -14,7 +14,6 @@ _TOKEN = re.compile(
     )""",
     re.VERBOSE,
 )
-_WEIGHT_IN_COMMENT = re.compile(r"#\s*[\d.]+$")
 
 
 def read(source: Source) -> Grammar:
@@ -23,9 +22,6 @@ def read(source: Source) -> Grammar:
         if tokens[0].text.startswith("%"):
             raise tokens[0].error(DIRECTIVES)
         written += _alternatives(tokens)
-    commented = (_WEIGHT_IN_COMMENT.search(text) for _, text in source.content)
-    if written and all(rule.weight is None for rule in written) and all(commented):
-        source.doubts.append((written[0].line, "numbers after # are comments; a weight looks like [0.5]"))
     return source.grammar(written)
 
 

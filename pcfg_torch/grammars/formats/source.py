@@ -17,6 +17,7 @@ LEXICON_SUFFIXES = (".lex", ".lexicon")
 _DIRECTIVE = re.compile(rf"\s*%\s*(start|format)\s+({ESCAPED}|\S+)\s*(?:#.*)?\s*")
 _COMMENT = re.compile(r"(?:#|//)(?!\s+-+>)")  # `# -> #` is a treebank's rule.
 _QUOTED = re.compile(r"""(?<![^\s|>=→({\[])(?:'[^'|]+'|"[^"]+"|'\|'|‘[^’]+’|“[^”]+”)(?!\w)""")
+_WEIGHT_IN_COMMENT = re.compile(r"[^#]*#\s*(\d*\.\d+|1)")
 _ITEM = re.compile(r"\S+(?:(?<=\d)[\xa0\u202f]\d\S*)*")
 _ROOTS = ("ROOT", "START", "TOP", "VROOT")
 _SAMPLE = 50
@@ -117,6 +118,8 @@ class Source:
                 self.refuse(written[0].line, "1 looks like a numbering (which is written 1.)", "a weight")
             grammar = grammar.normalized()
         unweighted = [] if relative else [r for r, w in zip(rules, written, strict=True) if w.weight is None]
+        if len(unweighted) == len(rules) and self.content[1:] and self.mostly(_WEIGHT_IN_COMMENT):
+            self.refuse(rules[0].line, "the number after # looks like a weight, written [0.5]", "a comment")
         if check:
             self.doubts += checks.doubts(grammar, unweighted, self.start is not None, format_item)
         # Without weights a grammar is a set of rules, and its score counts distinct parses.

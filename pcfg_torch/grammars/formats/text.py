@@ -46,7 +46,7 @@ def format_grammar(grammar: Grammar) -> str:
     """NLTK's text, which reads back as the same grammar to the last bit of every weight: one rule a line."""
     items: list[str | Word] = [*grammar.symbols, *map(Word, grammar.words)]
     names = {item: format_item(item) for item in items}
-    lines = [] if grammar.words and len(grammar.by_parent) == len(grammar.symbols) else ["%format nltk"]
+    lines = [] if grammar.words and not textbook.notation_in(grammar) else ["%format nltk"]
     lines.append(f"%start {names[grammar.start]}")
     for rule in grammar.rules:
         weight = [] if grammar.is_unweighted else [f"[{format_weight(rule.weight)}]"]
