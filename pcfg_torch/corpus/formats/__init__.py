@@ -16,7 +16,7 @@ from pcfg_torch.corpus.formats import (
     notations,
     tiger,
 )
-from pcfg_torch.corpus.formats.file import File, Items, Sample, most
+from pcfg_torch.corpus.formats.file import File, Items, Sample, has_small_letter, most
 from pcfg_torch.corpus.sentence import Sentence
 from pcfg_torch.errors import InputError
 from pcfg_torch.spelling import suggestion
@@ -31,8 +31,10 @@ def _never(_: Sample) -> bool:
 
 
 def _has_blanks(sample: Sample) -> bool:
-    is_plus = "global.columns" in sample.first
-    return is_plus or (sample.tabbed and most(sample.rows, lambda row: "_" in row or len(row) == 1))
+    is_marked = sample.first.startswith(("# global.columns", "# sent_id", "# newdoc"))
+    return is_marked or (
+        sample.tabbed and most(sample.rows, lambda row: "_" in row and has_small_letter("".join(row)))
+    )
 
 
 class Format(NamedTuple):

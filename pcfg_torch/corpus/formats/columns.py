@@ -32,25 +32,31 @@ def _tag_column(columns: Sequence[Sequence[str]], word: int, end: int) -> int | 
 
 
 def has_chunks(sample: Sample) -> bool:
-    """Whether some column holds chunks or brackets, which no text does."""
+    """Whether some column holds chunks or brackets, which no text does. An ``E-mail`` is no chunk."""
     return sample.first.startswith("-DOCSTART-") or any(
         most(column, lambda cell: _is_chunk_tag(cell) or is_tree_part(cell), 0.8)
-        and max(map(len, column)) > 2
+        and any(
+            re.match(r"[BI]-[A-Z]{2}|\(\w", cell) or (cell[1:2] == "-" and "O" in column) for cell in column
+        )
         for column in _columns(sample)[1:8]
+        if len(sample.texts) > 1
     )
 
 
 def is_columns(sample: Sample) -> bool:
     """Between spaces these might be short sentences, but for tags in capitals or a full stop that starts a row."""
-    if not most(sample.rows, lambda row: len(row) == sample.width and " " not in "".join(row), 0.8):
+    is_even = most(sample.rows, lambda row: len(row) == sample.width and " " not in "".join(row), 0.8)
+    if not is_even or (not sample.tabbed and (len(sample.rows) < 3 or sample.width > 6)):
         return has_chunks(sample)
     columns = _columns(sample)
     tag = _tag_column(columns, 0, sample.width)
     words, tags = columns[0], columns[tag or 0]
     are_few = sample.tabbed and (len(columns) > 2 or 2 * len(set(tags)) <= len(set(words)))
-    has_tags = tag and (are_few or (most(tags, str.isupper) and not most(words, str.isupper, 0.9)))
-    has_stops = len(words) > 2 and not {*".,。"}.isdisjoint(words) and any(map(str.isalpha, words))
-    return bool(has_tags or has_stops or has_chunks(sample))
+    are_capitals = most(tags, lambda each: each.isupper() and each != "I") and not most(
+        words, str.isupper, 0.9
+    )
+    has_stops = not {*".,。"}.isdisjoint(words) and any(map(str.isalpha, words))
+    return bool(tag and (are_few or are_capitals)) or has_stops or has_chunks(sample)
 
 
 def read_columns(file: File) -> Items:
@@ -68,7 +74,7 @@ def read_columns(file: File) -> Items:
 def is_dependencies(sample: Sample) -> bool:
     rows = [row for row in sample.rows if len(row) in (3, 4) and row[2].strip().isdecimal()]
     is_rooted = any(row[2] == "0" and row[1].isalnum() for row in rows)
-    return 2 * len(rows) >= len(sample.rows) and (sample.tabbed or is_rooted)
+    return 2 * len(rows) >= len(sample.rows) and (sample.tabbed or (is_rooted and len(rows) > 1))
 
 
 def read_dependencies(file: File) -> Items:
@@ -86,8 +92,8 @@ def format_dependencies(sentence: Sentence) -> str:
 
 def is_numbered(sample: Sample) -> bool:
     numbers = [int(row[0][:9]) for row in sample.rows if row[0].isdecimal() and len(row) > 2]
-    counts_up = most(list(pairwise(numbers)), lambda pair: pair[1] in (1, pair[0] + 1), 0.8) and 2 in numbers
-    return counts_up and 2 * len(numbers) > len(sample.rows)
+    counts_up = most(list(pairwise(numbers)), lambda pair: pair[1] in (1, pair[0] + 1), 0.8)
+    return counts_up and {1, 2} <= set(numbers) and 2 * len(numbers) > len(sample.rows)
 
 
 def read_numbered(file: File) -> Items:
@@ -100,10 +106,12 @@ def read_numbered(file: File) -> Items:
 
 
 def _fits(sample: Sample, width: int, test: Callable[[list[str]], object]) -> bool:
-    rows = [row for row in sample.rows if row[0][0] != "#"]
-    is_plus = "global.columns" in sample.first
-    return not is_plus and most(
-        rows, lambda row: len(row) >= width and _is_number(row[0]) and not row[6].isdecimal() and test(row)
+    def fits(row: list[str]) -> object:
+        is_wide = len(row) >= width and (sample.tabbed or "_" in row)
+        return is_wide and _is_number(row[0]) and not row[6].isdecimal() and test(row)
+
+    return "global.columns" not in sample.first and most(
+        [row for row in sample.rows if row[0][0] != "#"], fits
     )
 
 

@@ -22,7 +22,7 @@ _header = re.compile(r"#\s*global\.columns\s*=(.*)").match
 
 def is_conllu(sample: Sample) -> bool:
     def fits(row: list[str]) -> object:
-        is_wide = len(row) == len(_NAMES) or (sample.tabbed and len(row) > 7)
+        is_wide = len(row) > 7 if sample.tabbed else len(row) == len(_NAMES) and "_" in row
         return is_wide and _is_number(row[0]) and (row[6].isdecimal() or "_" in row)
 
     return any(map(_header, sample.texts)) or most([row for row in sample.rows if row[0][0] != "#"], fits)

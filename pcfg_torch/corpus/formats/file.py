@@ -100,6 +100,11 @@ def split_columns(text: str) -> list[str]:
     return text.split("\t") if "\t" in text else split_tokens(text)
 
 
+def has_small_letter(text: str) -> bool:
+    """Or a letter of a script with no capitals. Formal languages often have neither."""
+    return any(character.isalpha() and not character.isupper() for character in text)
+
+
 def usual_width(rows: Sequence[Sequence[str]]) -> int:
     return Counter(map(len, rows)).most_common(1)[0][0] if rows else 0
 

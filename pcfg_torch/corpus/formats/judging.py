@@ -9,7 +9,7 @@ from typing import NamedTuple
 from pcfg_torch.corpus.escapes import split_tokens
 from pcfg_torch.corpus.formats import FORMATS, SUFFIX_FORMATS, leaves, tables
 from pcfg_torch.corpus.formats.brackets import LABEL
-from pcfg_torch.corpus.formats.file import File, Notes, Sample, most
+from pcfg_torch.corpus.formats.file import File, Notes, Sample, has_small_letter, most
 from pcfg_torch.corpus.punctuation import WELL_KNOWN_TAGS
 from pcfg_torch.corpus.sentence import Sentence
 from pcfg_torch.errors import InputError
@@ -18,13 +18,7 @@ AS_TEXT = "--format text (data.format in a config) to read it as it is"
 holds_tree = re.compile(rf"\({LABEL}\s*+\({LABEL}[\s(].*\)\)").search
 
 _ANNOTATED_SUFFIXES = (".pos", ".tag", ".tagged", ".conll", ".conllx", ".iob", ".bio", ".vrt", ".dep")
-_WELL_KNOWN = {tag for tag in WELL_KNOWN_TAGS if len(tag) > 1} - {"IN", "TO"} | {
-    "NP",
-    "VP",
-    "PP",
-    "ROOT",
-    "TOP",
-}
+_WELL_KNOWN = {*WELL_KNOWN_TAGS, "NP", "VP", "PP", "ROOT", "TOP", "PU", "."} - {"IN", "TO", "X", "P", "/"}
 _is_bare = re.compile(r"[^\W_]++|[-+]?\d*\.?\d+").fullmatch
 _is_formal = re.compile(r"[A-Z\d_/]+").fullmatch
 _has_tag = re.compile(
@@ -36,13 +30,13 @@ _UNREAD = [
     ("SGML tags", r'^(?=.*/)(</?[A-Za-z?!][^<>\t]*>)+$|<\w+ \w+=["\w]', 0.001),
     ("labelled brackets", r"\[[A-Z/][A-Z#/\d-]+(/\w+)* +[^\]\[]*[a-z][^\]\[]*\]", 0.001),
     ("one word a line", r"^EOS$", 0.001),  # Japanese analysers end each sentence so
-    ("labelled brackets", rf"[(\[{{]{LABEL}\s.*[(\[{{]{LABEL}\s|\(\w+ / ", 0.5),
+    ("labelled brackets", rf"[(\[{{]{LABEL}\s.*[(\[{{]{LABEL}\s|^\(\w+ / ", 0.5),
     ("nested brackets", r"^(?=.*[^\W\d]{3})[(\[](.*[(\[].*[)\]]\s*|\s*[(\[].*)[)\]]$", 0.5),
     ("Python's lists", r"""^\w*[(\[]+(['"]).+?\1, """, 0.5),
     ("dependency triples", r"^[\w:]+\(\S+-\d+, ", 0.5),
     ("grammar rules", r"^\S+ (-+>|→|::=) ", 0.5),
     ("lines after ids", r"^(#\S*\d\S*\s|\d+:\s|.* \|\|\| )", 0.5),
-    ("a spreadsheet's quoted cells", r'^"[^" ].* .*[^" ]"$', 0.9),
+    ("a spreadsheet's quoted cells, which --column 1 reads", r'^"(?=.* [,;] |.*"")\S.*\S"$', 0.001),
 ]
 
 
@@ -75,7 +69,9 @@ def judge(file: File, context: Context, choices: Collection[str] = FORMATS) -> s
         return name
     if suffix in SUFFIX_FORMATS or (name != "text" and (context.annotated or suffix in _ANNOTATED_SUFFIXES)):
         return SUFFIX_FORMATS.get(suffix, name)
-    if is_bare or (not is_even and all(map(_is_formal, tokens)) and not _are_well_known(tags, exact=True)):
+    if is_bare or (
+        not is_even and all(map(_is_formal, tokens)) and not most(tags, _WELL_KNOWN.__contains__, 0.4)
+    ):
         return "text"
     if (knows := context.knows) and not has_cells and (trial or not sample.tabbed):
         lost = list(set(tokens) - set(words)) if trial else [token for token in tokens if not _is_bare(token)]
@@ -86,12 +82,16 @@ def judge(file: File, context: Context, choices: Collection[str] = FORMATS) -> s
 
     row = tables.first_row(sample) if choices is FORMATS and (has_cells or name == "text") else []
     if name == "text" and not row and (seen := _unread_annotation(sample)):
-        raise file.error(f"this seems to hold {seen[0]}, as in {seen[1][:60]!r}; convert it, or give {AS_TEXT}")
+        raise file.error(
+            f"this seems to hold {seen[0]}, as in {seen[1][:60]!r}; convert it, or give {AS_TEXT}"
+        )
     if choices is FORMATS and (row or has_cells) and sample.data:
         raise file.error(f"{tables.choose_a_column(row or sample.data[0].split(chr(9)))}; or give {AS_TEXT}")
     if name != "text":
         example = "".join(sample.data[:1])[:60]
-        raise file.error(f"{example!r} may be text or annotation; give --format {name} if annotation, or {AS_TEXT}")
+        raise file.error(
+            f"{example!r} may be text or annotation; give --format {name} if annotation, or {AS_TEXT}"
+        )
     return name
 
 
@@ -104,31 +104,36 @@ def _trial(file: File, name: str) -> list[Sentence]:
     return found
 
 
-def _are_well_known(labels: Sequence[str], exact: bool = False, letters: str = "") -> bool:
-    """Whether many labels, of at least two kinds, are those of common tag sets, or start so as ``nn-tl`` does."""
-    stems = [label if exact else re.split(r"(?<=[A-Z]{2})[^A-Z]", label.upper())[0] for label in labels]
-    known = [stem for stem in stems if stem in _WELL_KNOWN] + [each for each in labels if each in {*letters}]
-    return len(set(known)) > 1 and len(known) >= (0.4 if exact else 0.2) * len(labels)
+def _are_well_known(labels: Sequence[str], letters: str = "", share: float = 0.3) -> bool:
+    """Whether many labels are of two kinds from common tag sets, or start like three kinds, as ``nn-tl`` does."""
+    exact = [label for label in labels if label in _WELL_KNOWN or label in {*letters}]
+    stems = [re.split(r"(?<=[A-Z]{2})[^A-Z]", label.upper())[0] for label in labels if letters]
+    near = [stem for stem in stems if stem in _WELL_KNOWN]
+    return any(
+        len(set(each)) > few and len(each) >= share * len(labels) for each, few in ((exact, 1), (near, 2))
+    )
 
 
 def _show_annotation(sentences: Sequence[Sentence], sample: Sample, is_bare: bool) -> bool:
     """Whether a trial reading gives what sequences of actions, code or digits would not."""
     words = [word for sentence in sentences for word in sentence.words]
     pairs = [pair for each in sentences if each.tags for pair in zip(each.words, each.tags, strict=True)]
-    tags = [tag for _, tag in pairs]
-    are_words = most(words, lambda word: not (word.isupper() or word.isdecimal() or word in _WELL_KNOWN), 0.4)
-    if not are_words or len(words) == len(sentences) > 10:
+    tags = [tag if tag != "." or not word.strip(".?!") else "" for word, tag in pairs]  # a/. is a path
+    if not most(words, has_small_letter, 0.4) or len(words) == len(sentences) > 10:
         return False
     has_heads = len(sentences) > 1 and any(each.heads for each in sentences)
     if is_bare:
-        return _are_well_known(tags, exact=True, letters="NV" * has_heads)
-    if _are_well_known(tags, letters="NVnv" if sample.tabbed else "NV"):
+        return _are_well_known(tags, "NV" * has_heads, 0.5)
+    if _are_well_known(tags, "NVnv" if sample.tabbed else "NV"):
         return True
     if trees := [sentence.tree for sentence in sentences if sentence.tree]:
         labels = [node.label for tree in trees for node in tree.subtrees() if node.label]
         is_treebank = len(labels) > len(tags) == len(words) >= max(10, 3 * len(trees))
-        return is_treebank or _are_well_known(labels, letters="SNVsnv")
-    # Paragraphs of tabbed rows, or sentences whose last marks have tags of their own.
+        return is_treebank or _are_well_known(labels, "SNVsnv")
+    # Other tags are few and unlike the words. They stand in paragraphs of tabbed rows, or mark full stops.
+    are_tags = 0 < 4 * len(set(tags)) <= 3 * len(set(words)) and not most(
+        pairs, lambda p: p[1] != p[0] and p[1] in words, 0.3
+    )
     stops = [
         each.tags[-1] for each in sentences if each.tags and len(each) > 2 and each.words[-1] in ".?!。।"
     ]
@@ -136,7 +141,7 @@ def _show_annotation(sentences: Sequence[Sentence], sample: Sample, is_bare: boo
         len(stops) > 1 and len(set(words)) > 9 and not any(w.isalnum() and t in stops for w, t in pairs)
     )
     has_paragraphs = sample.tabbed and 1 < len(sentences) < len(sample.rows)
-    return (has_heads or 0 < len(set(tags)) < len(set(words))) and (has_paragraphs or has_stops)
+    return (has_heads or are_tags) and (has_paragraphs or has_stops)
 
 
 def _misreading(name: str, sample: Sample) -> str | None:

@@ -22,7 +22,10 @@ def format_text(sentence: Sentence) -> str:
 
 
 def is_tagged(sample: Sample, sign: str = "/") -> bool:
-    return most(sample.tokens, _is_tagged[sign], 0.75)
+    tokens = sample.tokens  # one alone may be an address
+    return most(tokens, _is_tagged[sign], 0.75) and (
+        len(tokens) > 1 or tokens[0].rpartition(sign)[2].isupper()
+    )
 
 
 def _tagged(file: File, tokens: Sequence[str], line: int, sign: str = "/") -> Sentence:

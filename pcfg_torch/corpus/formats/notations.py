@@ -4,7 +4,7 @@ import re
 
 from pcfg_torch.corpus.escapes import escape_label, escape_leaf
 from pcfg_torch.corpus.formats.brackets import read_brackets
-from pcfg_torch.corpus.formats.file import File, Items, Sample, attempt, is_comment, most
+from pcfg_torch.corpus.formats.file import File, Items, Sample, attempt, has_small_letter, is_comment, most
 from pcfg_torch.corpus.sentence import Sentence
 from pcfg_torch.corpus.tree import parse_trees
 
@@ -24,9 +24,10 @@ def is_square(sample: Sample) -> bool:
 
 
 def has_square_labels(sample: Sample) -> bool:
-    """LaTeX's, or words in capitals that follow their brackets at once, as ``[NP`` and ``[IN:WEATHER`` do."""
+    """LaTeX's, or capitals straight after the brackets, over words: ``[IN:WEATHER rain``, but not ``[MAX 2``."""
     labels = [token for token in sample.tokens if token[0] == "["]
-    return sample.first.startswith("\\") or most(labels, re.compile(r"\[[A-Z]{2}[^\[\]a-z]*").fullmatch)
+    are_labels = most(labels, re.compile(r"\[[A-Z]{2}[^\[\]a-z]*").fullmatch)
+    return sample.first.startswith("\\") or (are_labels and most(sample.tokens, has_small_letter, 0.2))
 
 
 def read_square(file: File) -> Items:

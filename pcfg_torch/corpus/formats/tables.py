@@ -45,7 +45,10 @@ def first_row(sample: Sample, named: bool = False) -> list[str]:
             is_header = _is_header(rows) and (
                 is_tight or sum(bool(_is_usual_name(c.strip())) for c in rows[0]) > 1
             )
-            if is_header or (is_tight and not named and not title):
+            is_amount = delimiter == "," and all(re.match(r"\d{3}\b", cell) for cell in rows[0][1:])  # 1,000
+            if is_header or (
+                is_tight and not (named or title or is_amount) and len(rows) > 1 + (delimiter != "\t")
+            ):
                 return [cell.strip() for cell in rows[0]]
     return []
 
