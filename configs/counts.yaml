@@ -6,4 +6,7 @@ model:
   word_classes: false
   word_prior: 0
   refinement_prior: 0
+data:  # Most held-out sentences of a real treebank have an unseen word.
+  dev: null
+  test: null
 output: runs/counts

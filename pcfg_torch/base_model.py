@@ -11,7 +11,7 @@ import itertools
 import math
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, ClassVar, Literal, NamedTuple, Self, TypeVar, cast
+from typing import TYPE_CHECKING, Any, ClassVar, Literal, NamedTuple, Self
 
 import pydantic
 import torch
@@ -19,7 +19,8 @@ from jaxtyping import Bool, Float, Int
 from torch import Tensor, nn
 
 from pcfg_torch.chart import BilexicalChart, Chart, HeadedChart, LexicalizedChart, SpanChart
-from pcfg_torch.chart.cky.chains import constituent_marginals, label_marginals
+from pcfg_torch.chart.cky.chains import by_sentence, constituent_marginals, label_marginals
+from pcfg_torch.chart.cky.labelling import NumberedSymbols
 from pcfg_torch.corpus import Cleaning, Sentence, Tree, Vocabulary
 from pcfg_torch.errors import InputError
 from pcfg_torch.optim.tables import Table
@@ -29,7 +30,6 @@ if TYPE_CHECKING:
     from pcfg_torch.grammars.language_model import LanguageModel
 
 Annotation = Literal["tree", "heads", "tags"]  # The fields of a `Sentence` beside its words.
-Build = TypeVar("Build", bound=Callable[..., Any])
 
 
 class Settings(pydantic.BaseModel):
@@ -123,19 +123,22 @@ class Terms(NamedTuple):
     logged: Mapping[str, Float[Tensor, " batch"]]
 
 
-def keep_cleaning(model: Model, sentences: Iterable[Sentence]) -> None:
-    """Give a model that has no cleaning of its own that which its training sentences have had."""
-    if model.cleaning == Cleaning():
-        model.cleaning = next(filter(None, (each.cleaning for each in sentences)), model.cleaning)
+def cleaning_of(sentences: Iterable[Sentence]) -> Cleaning:
+    """That which the sentences have had, less its limits on length."""
+    found = next(filter(None, (each.cleaning for each in sentences)), Cleaning())
+    return found.model_copy(update={"min_length": 1, "max_length": None})
 
 
-def _keeping_cleaning(build: Build) -> Build:
+def _keeping_cleaning(build: Any) -> Any:
+    """Whichever class defines `build`, a model with no cleaning of its own takes that of its sentences."""
+
     @functools.wraps(build)
-    def keeping(cls: Any, settings: Any, sentences: Sequence[Sentence], *more: Any, **named: Any) -> Model:
-        keep_cleaning(model := build(cls, settings, sentences, *more, **named), sentences)
+    def keeping(cls: Any, settings: Any, sentences: Any, *more: Any, **named: Any) -> Model:
+        if (model := build(cls, settings, sentences, *more, **named)).cleaning == Cleaning():
+            model.cleaning = cleaning_of(sentences)
         return model
 
-    return cast(Build, keeping)
+    return keeping
 
 
 class Model(nn.Module):
@@ -152,8 +155,7 @@ class Model(nn.Module):
     # True if the chart weighs trees given the words, as a CRF's does; False if it gives the probability of
     # both. None leaves `loss` to tell from the chart.
     discriminative: bool | None = None
-    # These are stored, so that new text is treated as the old was. Training sets them from its config; `build`
-    # and `fit` take the cleaning from their sentences.
+    # Stored, so that new text is treated as the old was. They come from the config, or the training sentences.
     cleaning: Cleaning = Cleaning()
     default_decoder: str | None = None
 
@@ -191,8 +193,7 @@ class Model(nn.Module):
     @_keeping_cleaning
     def build(cls, settings: Any, sentences: Sequence[Sentence]) -> Self:
         """A new model for a training corpus, on the CPU. Called once a restart, after torch is seeded."""
-        tokens = (model_input(sentence, settings) for sentence in sentences)
-        return cls(settings, Vocabulary.build(tokens))
+        return cls(settings, Vocabulary.build(model_input(sentence, settings) for sentence in sentences))
 
     def describe(self) -> dict[str, Any]:
         """What `restore` needs beside the settings and the `state_dict`, as JSON. Called at every save."""
@@ -331,7 +332,7 @@ class Model(nn.Module):
             parts.append(
                 (rows, chart.span_marginals if all(labels) else constituent_marginals(chart, labels))
             )
-        return _by_sentence(parts, sentences)
+        return by_sentence(parts, list(map(len, sentences)))
 
     def labelled_marginals(
         self, sentences: Sequence[Sentence]
@@ -343,11 +344,11 @@ class Model(nn.Module):
                 raise InputError("this model gives its spans no labels; ask for its span marginals")
             for label, found in label_marginals(chart, labels).items():
                 parts.setdefault(label, []).append((rows, found))
-        return {label: _by_sentence(each, sentences) for label, each in parts.items()}
+        return {label: by_sentence(each, list(map(len, sentences))) for label, each in parts.items()}
 
     def symbols(self) -> Sequence[str]:
         """The names of the chart's symbols, for the default `annotate`."""
-        return _NumberedSymbols()
+        return NumberedSymbols()
 
     def labels_of(self, symbol: str) -> Sequence[str]:
         """The labels of the nodes that `annotate` makes of a symbol: none for a helper of binarization."""
@@ -357,8 +358,8 @@ class Model(nn.Module):
         """Those of each symbol of a chart; None if its spans have no symbols."""
         if not isinstance(chart, Chart | HeadedChart | LexicalizedChart | BilexicalChart):
             return None
-        (shape,) = chart._parts(labelled=True).values()
-        return [self.labels_of(name) for name in itertools.islice(self.symbols(), shape[-1])]
+        count = chart._parts(labelled=True)["label_scores"][-1]
+        return [self.labels_of(name) for name in itertools.islice(self.symbols(), count)]
 
     def why_no_parse(self, sentence: Sentence) -> str | None:
         """The cause, for the warning about a sentence with no parse: a word that the grammar lacks, say."""
@@ -398,24 +399,3 @@ def model_input(sentence: Sentence, settings: Any) -> Sequence[str]:
             + (", or train with model.input=words" if hasattr(settings, "input") else "")
         )
     return sentence.tags
-
-
-def _by_sentence(parts: Sequence[tuple[list[int], Tensor]], sentences: Sequence[Sentence]) -> Tensor:
-    """Tables [rows, start, end] of several charts as one."""
-    size = max(map(len, sentences)) + 1
-    found = parts[0][1].new_zeros(len(sentences), size, size)
-    for rows, table in parts:
-        found[rows, : table.shape[1], : table.shape[1]] = table
-    return found
-
-
-class _NumberedSymbols(Sequence[str]):
-    """X0, X1, ... for a model that does not name its symbols."""
-
-    def __getitem__(self, index: Any) -> Any:
-        if not 0 <= index < len(self):
-            raise IndexError(index)
-        return f"X{index}"
-
-    def __len__(self) -> int:
-        return 2**31

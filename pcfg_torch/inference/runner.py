@@ -38,7 +38,8 @@ def visible(sentence: Sentence, annotations: Collection[str]) -> Sentence:
     shown = {name: getattr(sentence, name) for name in annotations}
     if sentence.original is not None:  # Its words say where the punctuation was.
         shown |= {"original": Sentence(sentence.original.words), "kept": sentence.kept}
-    return Sentence(sentence.words, **shown, id=sentence.id, file=sentence.file, line=sentence.line)
+    shown |= {name: getattr(sentence, name) for name in ("id", "file", "line", "cleaning")}
+    return Sentence(sentence.words, **shown)
 
 
 @dataclass

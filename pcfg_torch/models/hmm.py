@@ -14,7 +14,7 @@ from jaxtyping import Float, Int
 from torch import Tensor
 from torch.nn.functional import pad
 
-from pcfg_torch.base_model import Annotation, Batch, Model, Settings, Stage
+from pcfg_torch.base_model import Annotation, Batch, Model, Settings, Stage, cleaning_of
 from pcfg_torch.chart.chain import ChainChart, Labels
 from pcfg_torch.chart.inputs import require_memory
 from pcfg_torch.corpus import Sentence, Vocabulary, read
@@ -92,7 +92,14 @@ class HMM(Model):
     def build(cls, settings: Any, sentences: Sequence[Sentence]) -> Self:
         tagged = settings.tagged(sentences)
         if settings.dictionary is not None:
-            listed = list(read(settings.dictionary, encoding=settings.dictionary_encoding))
+            listed = list(
+                read(
+                    settings.dictionary,
+                    cleaning_of(sentences),
+                    encoding=settings.dictionary_encoding,
+                    annotated=True,
+                )
+            )
             if untagged := next((each for each in listed if each.tags is None), None):
                 raise untagged.error(
                     "model.dictionary has no tags here; give trees, CoNLL-U or word/TAG text"

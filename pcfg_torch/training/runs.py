@@ -11,7 +11,7 @@ from typing import Any
 
 import torch
 
-from pcfg_torch.base_model import keep_cleaning
+from pcfg_torch.base_model import cleaning_of
 from pcfg_torch.corpus import Cleaning, Sentence, clean
 from pcfg_torch.errors import InputError
 from pcfg_torch.inference import SentenceLike, as_sentence, visible
@@ -115,7 +115,8 @@ def fit(
     if config.training.restarts > 1:
         raise InputError("restarts build new models; use train(config, data=...) for them")
     splits = {"train": list(map(as_sentence, sentences)), "dev": list(map(as_sentence, dev))}
-    keep_cleaning(model, splits["train"])
+    if model.cleaning == Cleaning():
+        model.cleaning = cleaning_of(splits["train"])
     if model.cleaning != Cleaning():  # The model learns from text as it will be given it.
         cleaned = {name: [clean(each, model.cleaning) for each in split] for name, split in splits.items()}
         splits = {name: [each for each in split if each.words] for name, split in cleaned.items()}
@@ -133,12 +134,14 @@ def _train(
     reporter: Reporter,
     callbacks: Sequence[Callback],
 ) -> tuple[Model, dict[str, Any]]:
-    started, first = time.perf_counter(), distributed.rank() == 0
-    splits, counts = read_splits(config.data, given, reporter)
+    started, first, settings = time.perf_counter(), distributed.rank() == 0, config.settings()
+    splits, counts = read_splits(
+        config.data, given, reporter, annotated=bool(settings.supervision or settings.reads_tags)
+    )
     job = _job(config, splits, device, reporter, callbacks)
 
     def build() -> Model:
-        model = config.model_class().build(config.settings(), job.train)
+        model = config.model_class().build(settings, job.train)
         model.cleaning, model.default_decoder = config.data.cleaning, config.evaluation.decoder
         return _ready(model, config, job)
 

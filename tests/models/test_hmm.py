@@ -7,7 +7,7 @@ import torch
 from torch.testing import assert_close
 
 from pcfg_torch import optim
-from pcfg_torch.corpus import Sentence
+from pcfg_torch.corpus import Cleaning, Sentence, clean
 from pcfg_torch.errors import InputError
 from pcfg_torch.models.hmm import HMM
 
@@ -101,3 +101,10 @@ def test_the_n_best_are_distinct_taggings():
     assert {each.sentence.tags for each in parses} == set(product("P", "MN", "NV"))
     assert parses[0].sentence == model.parse([sentence])[0]
     assert sum(each.posterior for each in parses) == pytest.approx(1)
+
+
+def test_the_dictionary_is_cleaned_as_the_training_sentences_were(tmp_path):
+    (tmp_path / "tags.txt").write_text("Owls/N Hoot/V\n")
+    sentences = [clean(each, Cleaning(lowercase=True, max_length=1)) for each in CORPUS]
+    model = HMM.build(HMM.Settings(tagged_sentences=0, dictionary=str(tmp_path / "tags.txt")), sentences)
+    assert model.terminals.words == ["owls", "hoot"]

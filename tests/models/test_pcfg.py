@@ -101,6 +101,8 @@ def test_unseen_words_parse_but_have_no_probability(caplog):
     assert next(parse(model, ["the yak saw a dog"])).tree.label.startswith("N")
     assert list(score(model, ["the yak saw a dog"])) == [-math.inf]
     assert "'yak'" in caplog.text
+    ((best,),) = pt.nbest(model, ["the yak saw a dog"], 1)
+    assert best.log_probability == -math.inf and 0 < best.posterior <= 1
 
 
 def test_raw_tokens_may_have_any_padding_and_bad_ones_are_named():

@@ -125,6 +125,14 @@ def test_a_model_of_your_own_keeps_the_cleaning_of_its_sentences(way, tmp_path):
     )
 
 
+def test_word_classes_are_induced_from_words_as_the_model_meets_them(tmp_path):
+    (tmp_path / "text.txt").write_text("\n".join(" ".join(each.words).upper() for each in treebank()))
+    section = {"kind": "ccm", "tags": "induced", "classes": 3, "class_text": str(tmp_path / "text.txt")}
+    config = {"model": section, "training": {"epochs": 1}, "data": {"cleaning": {"lowercase": True}}}
+    members = train(config, data={"train": treebank()}).model.classes.members()
+    assert "owl" in {word for words in members.values() for word in words}
+
+
 class Lowered(Toy):
     cleaning = Cleaning(lowercase=True)
 

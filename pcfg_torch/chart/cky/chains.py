@@ -48,6 +48,16 @@ def constituent_marginals(chart: Any, counted: Sequence[object]) -> Float[Tensor
     return Chains(chart).of_labels([[0] if each else [] for each in counted], 1)[..., 0]
 
 
+def by_sentence(
+    parts: Sequence[tuple[list[int], Tensor]], lengths: Sequence[int]
+) -> Float[Tensor, "batch start end"]:
+    """The tables of several charts, each with the positions of its sentences, as one."""
+    found = parts[0][1].new_zeros(len(lengths), max(lengths) + 1, max(lengths) + 1)
+    for rows, table in parts:
+        found[rows, : table.shape[1], : table.shape[1]] = table
+    return found
+
+
 def label_tables(chart: Any, labels: Sequence[Collection[str]]) -> tuple[list[str], Tensor, Tensor]:
     """The labels, and the first sentence's log inside and outside values for them, [start, end, label] on the CPU."""
     exact = chart._in_float64()

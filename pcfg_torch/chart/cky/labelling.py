@@ -1,5 +1,6 @@
 """Between brackets and labels: constraints on brackets, MBR's trees, and derivations in rank space."""
 
+from collections.abc import Sequence
 from math import inf
 from typing import Any, NamedTuple
 
@@ -24,6 +25,18 @@ class RankedTree(NamedTuple):
 
     tree: SpanTree
     ranks: dict[tuple[int, int], int]
+
+
+class NumberedSymbols(Sequence[str]):
+    """X0, X1, ... for a model that does not name its symbols."""
+
+    def __getitem__(self, index: Any) -> Any:
+        if not 0 <= index < len(self):
+            raise IndexError(index)
+        return f"X{index}"
+
+    def __len__(self) -> int:
+        return 2**31
 
 
 def helpers_of(rules: Rules) -> tuple[int, ...]:

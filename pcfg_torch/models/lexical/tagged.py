@@ -8,7 +8,7 @@ from typing import Any, ClassVar, Literal, Self
 from pydantic import PositiveInt
 from torch import Tensor
 
-from pcfg_torch.base_model import Batch
+from pcfg_torch.base_model import Batch, cleaning_of
 from pcfg_torch.corpus import Sentence, Vocabulary, read
 from pcfg_torch.models.biases import BiasedModel, BiasedSettings
 from pcfg_torch.models.lexical.word_classes import WordClasses
@@ -81,7 +81,9 @@ class TaggedModel(BiasedModel):
 
 def _induce(settings: TaggedSettings, sentences: Sequence[Sentence]) -> WordClasses:
     source = settings.class_text
-    text = sentences if source is None else read(source, encoding=settings.class_encoding)
+    # Words are spelt as the model will meet them, but punctuation stays, as a telling neighbour.
+    spelling = cleaning_of(sentences).model_copy(update={"remove_punctuation": False})
+    text = sentences if source is None else read(source, spelling, encoding=settings.class_encoding)
     return WordClasses.induce([sentence.words for sentence in text], settings.classes, settings.class_rank)
 
 

@@ -12,7 +12,7 @@ import torch
 from jaxtyping import Float, Int
 from torch import Tensor
 
-from pcfg_torch.base_model import Annotation, Batch, model_input
+from pcfg_torch.base_model import Annotation, Batch, Parse, model_input
 from pcfg_torch.chart import Chart, SpanTree
 from pcfg_torch.corpus import Sentence, Vocabulary
 from pcfg_torch.corpus.tree import TOP
@@ -187,6 +187,14 @@ class PCFG(BiasedModel):
             return super().parse(sentences, decoder)
         trees = self._lenient_chart(sentences).mbr(labelled=True)
         return [tree and self.annotate(each, tree) for each, tree in zip(sentences, trees, strict=True)]
+
+    def nbest(self, sentences: Sequence[Sentence], k: int) -> list[list[Parse]]:
+        """The trees of a sentence with an unseen word are ranked, but like it they have no probability."""
+        ranked = zip(super().nbest(sentences, k), self.score(sentences).tolist(), strict=True)
+        return [
+            found if score > -math.inf else [each._replace(log_probability=score) for each in found]
+            for found, score in ranked
+        ]
 
     def charts(self, sentences: Sequence[Sentence]) -> Iterator[tuple[list[int], Chart]]:
         if sentences:

@@ -8,6 +8,7 @@ from torch.testing import assert_close
 import pcfg_torch as pt
 from pcfg_torch import InputError, Sentence, Tree
 from pcfg_torch.models.neural import TreeCRF
+from tests.fixtures.make_models import FOLDER, SENTENCES
 from tests.training.toys import treebank
 
 TEXT = [
@@ -89,6 +90,12 @@ def test_given_tags_steer_the_tree_and_count_in_its_score():
     assert next(pt.nbest(model, [odd], 1, given_tags=True))[0].log_probability == pytest.approx(
         unlikely, abs=1e-4
     )
+
+
+def test_a_stored_model_that_cannot_read_tags_says_so(caplog):
+    model = pt.load(FOLDER / "tree_crf.safetensors")
+    assert next(pt.parse(model, SENTENCES, given_tags=True)).tags == SENTENCES[0].tags
+    assert "train it again" in caplog.text
 
 
 def test_a_tree_with_an_unseen_label_has_no_probability(model):
