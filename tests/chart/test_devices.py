@@ -6,10 +6,8 @@ from torch.testing import assert_close
 
 from tests.chart.test_contract import CASES, gradients, make
 
-needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 
-
-@pytest.mark.parametrize("device", ["sim", pytest.param("cuda", marks=needs_gpu)])
+@pytest.mark.parametrize("device", ["sim", pytest.param("cuda", marks=pytest.mark.cuda)])
 @pytest.mark.parametrize("name", CASES)
 def test_queries(name, device):
     case = make(name)

@@ -18,10 +18,12 @@ from tests.chart.cases import random_weights
 from tests.simulated_device import counted
 
 KINDS = ["dense", "low-rank", "simple", "sparse", "spans"]
-cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 PATHS = [
     *(("cpu", backend) for backend in ("auto", "tensor", "tensor+graphs")),
-    *(pytest.param("cuda", b, marks=cuda) for b in ("auto", "tensor+graphs", "triton", "triton+graphs")),
+    *(
+        pytest.param("cuda", b, marks=pytest.mark.cuda)
+        for b in ("auto", "tensor+graphs", "triton", "triton+graphs")
+    ),
 ]
 
 
@@ -281,7 +283,6 @@ needs_triton = pytest.mark.skipif(find_spec("triton") is None, reason="needs Tri
 
 
 @needs_triton
-@pytest.mark.skipif(torch.cuda.is_available(), reason="the kernels run for real")
 def test_triton_kernels_in_the_interpreter():
     code = "from tests.kernels.test_tuned import *; check_triton_in_the_interpreter()"
     subprocess.run([sys.executable, "-c", code], env={**os.environ, "TRITON_INTERPRET": "1"}, check=True)

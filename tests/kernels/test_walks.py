@@ -20,11 +20,10 @@ from tests.chart.cases import CASES, random_weights
 from tests.kernels.test_tuned import KINDS, random_chart
 from tests.simulated_device import counted
 
-cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 PATHS = [
     ("cpu", "auto"),
     ("cpu", "tensor"),
-    *(pytest.param("cuda", b, marks=cuda) for b in ("auto", "triton")),
+    *(pytest.param("cuda", b, marks=pytest.mark.cuda) for b in ("auto", "triton")),
 ]
 paths = pytest.mark.parametrize(("device", "backend"), PATHS)
 
@@ -265,7 +264,6 @@ needs_triton = pytest.mark.skipif(find_spec("triton") is None, reason="needs Tri
 
 
 @needs_triton
-@pytest.mark.skipif(torch.cuda.is_available(), reason="the kernels run for real")
 def test_triton_kernels_in_the_interpreter():
     code = "from tests.kernels.test_walks import *; check_triton_in_the_interpreter()"
     subprocess.run([sys.executable, "-c", code], env={**os.environ, "TRITON_INTERPRET": "1"}, check=True)

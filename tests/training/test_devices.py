@@ -64,7 +64,7 @@ def test_neural_has_the_cpus_loss_in_tritons_interpreter(pytestconfig):
     assert paths == ["triton"] and losses == pytest.approx(neural_losses("cpu", "auto")[0], rel=1e-4)
 
 
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+@pytest.mark.cuda
 @pytest.mark.parametrize("backend", ["tensor", "tensor+graphs", "triton", "triton+graphs"])
 def test_neural_has_the_cpus_loss_on_cuda(backend):
     losses, paths = neural_losses("cuda", backend)
