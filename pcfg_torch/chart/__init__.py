@@ -7,6 +7,7 @@ from pcfg_torch.chart.dependency import DependencyChart
 from pcfg_torch.chart.headed_tree import HeadedTree
 from pcfg_torch.chart.hypergraph import HeadedChart, HeadedParts, HeadedRules, Hypergraph, HypergraphChart
 from pcfg_torch.chart.lexicalized import BilexicalChart, LexicalizedChart
+from pcfg_torch.chart.recurrence import RecurrenceChart, Uses
 from pcfg_torch.chart.span_tree import SpanTree
 
 __all__ = [
@@ -22,6 +23,8 @@ __all__ = [
     "Hypergraph",
     "HypergraphChart",
     "LexicalizedChart",
+    "RecurrenceChart",
     "SpanChart",
     "SpanTree",
+    "Uses",
 ]

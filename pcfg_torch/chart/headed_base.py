@@ -2,21 +2,22 @@
 
 from abc import abstractmethod
 from collections.abc import Sequence
-from math import inf
 
 import numpy as np
-import torch
 from torch import Tensor
 
-from pcfg_torch.chart.base import BaseChart
-from pcfg_torch.chart.headed_tree import HeadedTree
+from pcfg_torch.chart.headed_tree import HeadedTree, trees_from_nodes
 from pcfg_torch.chart.inputs import Shapes
+from pcfg_torch.chart.recurrence_base import RecurrenceBase, Used
+from pcfg_torch.chart.uses import Places, ScoredByUses
 from pcfg_torch.kernels.passes import Weights
+from pcfg_torch.kernels.recurrence.listing import Derivations
+from pcfg_torch.recurrence import Recurrence
 
-Places = dict[str, list[tuple[int, ...]]]  # indices, by the name of the weight
+Columns = tuple[np.ndarray | int, ...]
 
 
-class HeadedBase(BaseChart[HeadedTree]):
+class HeadedBase(ScoredByUses[HeadedTree]):
     """Spans may have the weights "span_scores" and "label_scores", over so many labels."""
 
     def __init__(
@@ -39,36 +40,21 @@ class HeadedBase(BaseChart[HeadedTree]):
         shape = (len(self.lengths), self._longest + 1, self._longest + 1)
         return {"label_scores": (*shape, self._labels)} if labelled else {"span_scores": shape}
 
-    def _score(self, weights: Weights, structures: Sequence[HeadedTree | None]) -> Tensor:
-        used: Places = {}
-        start = [0.0] * len(structures)
-        for row, (tree, length) in enumerate(zip(structures, self.lengths.tolist(), strict=True)):
-            if tree is not None and (tree.start, tree.end) != (0, length):
-                raise ValueError(f"tree {row} covers [{tree.start}, {tree.end}) of {length} words")
-            if tree is None or (uses := self._uses(tree, row)) is None:
-                start[row] = -inf
-                continue
-            uses["span_scores"] = [span[:2] for span in uses["label_scores"]]
-            for name, places in uses.items():
-                used.setdefault(name, []).extend((row, *place) for place in places)
-        scores = self._zeros().new_tensor(start)
-        for name, weight in weights.items():  # even an unused one, whose gradient is then zero
-            index = self._index(used.get(name, []), self._batched(name, weight).shape, name)
-            scores = scores.index_add(0, index[0], self._batched(name, weight)[*index])
-        return scores
+    def _places(self, structure: HeadedTree, row: int) -> Places | None:
+        if (structure.start, structure.end) != (0, length := int(self.lengths[row])):
+            raise ValueError(f"tree {row} covers [{structure.start}, {structure.end}) of {length} words")
+        uses = self._uses(structure, row)
+        return uses and uses | {"span_scores": [span[:2] for span in uses["label_scores"]]}
 
-    def _batched(self, name: str, weight: Tensor) -> Tensor:
-        return weight.expand(len(self.lengths), *weight.shape) if self._is_shared(name, weight) else weight
 
-    def _index(self, places: Sequence[Sequence[int]], shape: Sequence[int], name: str) -> Tensor:
-        """[axes, places], on the weights' device."""
-        index = np.array(places, np.int64).reshape(-1, len(shape))
-        if ((index < 0) | (index >= shape)).any():
-            raise ValueError(f"a tree has a label that lies outside {name}, of shape {list(shape)}")
-        return torch.tensor(index.T, device=self._zeros().device)
+class HeadedRecurrence(HeadedBase, RecurrenceBase[HeadedTree]):
+    @abstractmethod
+    def _nodes(self, recurrence: Recurrence, used: Used) -> list[Columns]:
+        """The nodes of the derivations' trees, in groups of columns (derivation, label, start, end, head)."""
 
-    def _shapes_of(self, *names: str) -> Shapes:
-        return {name: tuple(self.weights[name].shape) for name in names if name in self.weights}
+    def _structures(self, found: Derivations) -> list[HeadedTree]:
+        groups = self._nodes(self._recurrence(self.weights), self._used(found))
+        return trees_from_nodes(np.concatenate([np.stack(np.broadcast_arrays(*each)) for each in groups], 1))
 
 
 def masked(name: str, weight: Tensor, shape: Sequence[int], unused: Tensor, value: float) -> Tensor:

@@ -6,6 +6,7 @@ the forward to the backward pass.
 
 from ast import literal_eval
 from collections.abc import Iterator, Sequence
+from functools import lru_cache
 from typing import Any
 
 import torch
@@ -15,6 +16,7 @@ from pcfg_torch.chart import derivatives
 from pcfg_torch.chart.query import query
 from pcfg_torch.chart.reference import Function, Question
 from pcfg_torch.kernels.backend import Backend
+from pcfg_torch.recurrence import Recurrence
 from pcfg_torch.rules.base import Rules
 
 _REBUILT = ("weights", "lengths", "_backend", "_answers", "_index")
@@ -28,6 +30,9 @@ def describe(thing: Any, sizes: list[int], tensors: list[Tensor]) -> str | None:
             continue
         if isinstance(value, Rules):
             kind, text = "rules", describe(value, sizes, tensors)
+        elif isinstance(value, Recurrence):
+            kind, text = "recurrence", f"{len(sizes)}"
+            sizes.append(value.number)
         elif isinstance(value, Tensor):
             kind, text = "tensor", f"{len(tensors)}"
             tensors.append(value.detach())
@@ -58,12 +63,19 @@ def _rebuild(description: Any, base: type, sizes: Sequence[int], tensors: Sequen
     for attribute, kind, value in parts:
         if kind == "rules":
             value = _rebuild(value, Rules, sizes, tensors)
+        elif kind == "recurrence":
+            value = _recurrence(sizes[value])
         setattr(
             thing,
             attribute,
             sizes[value] if kind == "size" else tensors[value] if kind == "tensor" else value,
         )
     return thing
+
+
+@lru_cache(maxsize=64)  # keeps it alive for the backward pass
+def _recurrence(number: int) -> Recurrence:
+    return Recurrence.numbered[number]
 
 
 def _chart(description: str, sizes: Sequence[int], constants: Sequence[Tensor], weights: Any) -> Any:

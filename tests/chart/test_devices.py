@@ -12,8 +12,10 @@ from tests.chart.test_contract import CASES, gradients, make
 def test_queries(name, device):
     case = make(name)
     here, there = (case.chart({k: w.to(each) for k, w in case.weights.items()}) for each in ("cpu", device))
-    for quantity in ("log_partition", "labelled_marginals", "entropy", "max_score", "inside"):
+    for quantity in ("log_partition", "labelled_marginals", "entropy", "max_score"):
         assert_close(getattr(there, quantity).cpu(), getattr(here, quantity))
+    inside = [chart.inside("total") if callable(chart.inside) else chart.inside for chart in (there, here)]
+    assert_close(inside[0].cpu(), inside[1])
     assert_close(*(gradients(chart.entropy.sum(), case.weights) for chart in (here, there)))
     assert_close(here.score(there.viterbi()), here.max_score)
     assert_close(*(here.score([(top or [None])[-1] for top in chart.topk(3)]) for chart in (here, there)))

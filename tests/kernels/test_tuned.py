@@ -4,17 +4,22 @@ import os
 import subprocess
 import sys
 from importlib import import_module
-from importlib.util import find_spec
 
 import pytest
 import torch
 from torch.testing import assert_close
-from torch.utils._python_dispatch import TorchDispatchMode
 
 from pcfg_torch.chart import Chart, DependencyChart, SpanChart
 from pcfg_torch.kernels.runtime import simd
 from pcfg_torch.rules import DenseRules, LowRankRules, SimpleRules, SparseRules
 from tests.chart.cases import random_weights
+from tests.kernels.without_a_gpu import (
+    Operations,
+    compile_for,
+    in_the_interpreter,
+    kernels_as_one_launch,
+    needs_triton,
+)
 from tests.simulated_device import counted
 
 KINDS = ["dense", "low-rank", "simple", "sparse", "spans"]
@@ -188,28 +193,6 @@ def test_the_sparse_guard_passes_underflow_that_does_not_matter():
     assert_close(*(values_and_gradients(chart, weights, backend) for backend in ("auto", "reference")))
 
 
-class Operations(TorchDispatchMode):
-    """Counts operations, and those of them that on a GPU would wait for it or copy from the host."""
-
-    WAITING = ("_local_scalar_dense", "is_nonzero", "nonzero", "masked_select", "unique", "lift_fresh")
-
-    def __init__(self):
-        super().__init__()
-        self.all = self.waiting = self.kernels = 0
-        self.uncounted, Operations.active = False, self
-
-    def __torch_dispatch__(self, operation, types, args=(), kwargs=None):
-        self.all += 1
-        self.kernels += not (
-            self.uncounted
-            or operation.is_view
-            or "empty" in operation.name()
-            or "_unsafe_view" in operation.name()
-        )
-        self.waiting += any(name in operation.name() for name in self.WAITING)
-        return operation(*args, **kwargs or {})
-
-
 @pytest.mark.parametrize("kind", [*KINDS, "dependencies"])
 def test_every_width_takes_the_same_operations_and_none_waits(kind):
     counts = []
@@ -255,8 +238,6 @@ def test_launches_and_waits(kind, most, size):
 
 
 def check_triton_in_the_interpreter():
-    from triton.runtime.interpreter import GridExecutor
-
     single = [torch.float32]
     check("dense", "cpu", "triton", [5, 4], single, scores="plain", N=34, T=2)  # more than a block of symbols
     check("simple", "cpu", "triton", [4], single, N=130, T=2)
@@ -266,41 +247,24 @@ def check_triton_in_the_interpreter():
         import_module(f"pcfg_torch.kernels.{module}.triton").SPLITS = 2
         check(module.replace("factored", "low-rank"), "cpu", "triton", [6], single, N=20, T=2)
 
-    def count_as_one(self, *arguments, **options):
-        Operations.active.uncounted = True
-        run(self, *arguments, **options)
-        Operations.active.uncounted = False
-        Operations.active.kernels += 1
-
-    run, GridExecutor.__call__ = GridExecutor.__call__, count_as_one
     for kind, size in (("dense", 30), ("low-rank", 30), ("low-rank", 4), ("simple", 30)):
-        short, long = (launches(kind, [n], "triton", "cpu", N=size) for n in (4, 6))
+        with kernels_as_one_launch():
+            short, long = (launches(kind, [n], "triton", "cpu", N=size) for n in (4, 6))
         assert 5 <= (long - short) / 2 <= 10, (kind, short, long)
-    GridExecutor.__call__ = run
-
-
-needs_triton = pytest.mark.skipif(find_spec("triton") is None, reason="needs Triton")
 
 
 @needs_triton
 def test_triton_kernels_in_the_interpreter():
-    code = "from tests.kernels.test_tuned import *; check_triton_in_the_interpreter()"
-    subprocess.run([sys.executable, "-c", code], env={**os.environ, "TRITON_INTERPRET": "1"}, check=True)
+    in_the_interpreter("tests.kernels.test_tuned")
 
 
 @needs_triton
 @pytest.mark.parametrize("capability", [80, 90])
 def test_triton_kernels_compile(capability):
-    import triton
-    from triton.backends.compiler import GPUTarget
-
-    sizes = {"edges", "width", "batch", "size", "sides", "matrix", "pair_blocks"}
+    types = dict.fromkeys(["edges", "width", "batch", "size", "sides", "matrix", "pair_blocks"], "i32")
+    types |= dict.fromkeys(("scales", "own_scales", "tops"), "*fp64") | {"floor": "fp32"}
     for name in ("widths_triton", "dense.triton", "factored.triton"):
         module = import_module(f"pcfg_torch.kernels.{name}")
         for kernel in (value for name, value in vars(module).items() if name.endswith("_kernel")):
             constants = {name: True if name == "ADD" else 32 for name in kernel.arg_names if name.isupper()}
-            special = dict.fromkeys(sizes, "i32") | dict.fromkeys(constants, "constexpr") | {"floor": "fp32"}
-            special |= dict.fromkeys(("scales", "own_scales", "tops"), "*fp64")
-            signature = {name: special.get(name, "*fp32") for name in kernel.arg_names}
-            source = triton.compiler.ASTSource(kernel, signature, constants)
-            assert triton.compile(source, target=GPUTarget("cuda", capability, 32)).asm["cubin"]
+            compile_for(capability, kernel, types, "*fp32", **constants)

@@ -10,20 +10,21 @@ from torch import Tensor
 
 from pcfg_torch.chart import inputs
 from pcfg_torch.chart.dependency.recurrences import Form, Order, headed_spans, split_heads
-from pcfg_torch.chart.headed_base import Places, masked
+from pcfg_torch.chart.headed_base import Columns, HeadedRecurrence, masked
 from pcfg_torch.chart.headed_tree import LEFT, NO_HEAD, RIGHT, HeadedTree
 from pcfg_torch.chart.inputs import Brackets, Lengths
 from pcfg_torch.chart.mbr import most_expected
 from pcfg_torch.chart.query import lazy, query
-from pcfg_torch.chart.strided import Columns, StridedChart, Used
+from pcfg_torch.chart.recurrence_base import Used
+from pcfg_torch.chart.uses import Places
 from pcfg_torch.kernels.passes import Weights
-from pcfg_torch.kernels.strided.recurrence import Recurrence
+from pcfg_torch.recurrence import Recurrence
 from pcfg_torch.semirings import LOG
 
 _SPAN_WEIGHTS = ("span_scores", "label_scores")
 
 
-class DependencyChart(StridedChart):
+class DependencyChart(HeadedRecurrence):
     """Projective dependency trees, each with the binary brackets that its attachments build.
 
     The time is O(n³) and the memory O(n²) if the order is fixed and spans have no weights. Otherwise they are

@@ -4,7 +4,8 @@ from functools import lru_cache
 from typing import Literal, NamedTuple
 
 from pcfg_torch.chart.headed_tree import LEFT, RIGHT
-from pcfg_torch.kernels.strided.recurrence import Recurrence, Table, over, starts
+from pcfg_torch.recurrence import Recurrence, Table, over, starts
+from pcfg_torch.recurrence.notation import TestedRecurrence
 
 Order = Literal["right_first", "left_first", "either", "interleaved"]
 
@@ -32,7 +33,7 @@ def _begin(form: Form) -> tuple[Recurrence, Table, Table]:
         "span_scores": (n + 1, n + 1),
         "label_scores": (n + 1, n + 1, n),
     }
-    r = Recurrence(n, **{name: shape for name, shape in shapes.items() if name in form.names})
+    r = TestedRecurrence(n, **{name: shape for name, shape in shapes.items() if name in form.names})
     arcs, root, h, d, v = r.weights["arcs"], r.weights["root"], starts(n), over(n), over(valences)
     if form.labels > 1:
         arcs = r.table("any arc", n, n, valences, 1)

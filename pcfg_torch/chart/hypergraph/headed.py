@@ -12,13 +12,14 @@ from torch.nn.utils.rnn import pad_sequence
 
 from pcfg_torch.chart import inputs, reference
 from pcfg_torch.chart.forest import Forest
-from pcfg_torch.chart.headed_base import HeadedBase, Places
+from pcfg_torch.chart.headed_base import HeadedBase
 from pcfg_torch.chart.headed_tree import HeadedTree
 from pcfg_torch.chart.hypergraph.chart import Annotated, HypergraphChart
 from pcfg_torch.chart.hypergraph.rules import HeadedRules
 from pcfg_torch.chart.inputs import Brackets, Lengths
 from pcfg_torch.chart.mbr import most_expected
 from pcfg_torch.chart.query import lazy, query
+from pcfg_torch.chart.uses import Places
 from pcfg_torch.kernels.hypergraph.graph import Hypergraph, joined
 from pcfg_torch.kernels.passes import Pass, Weights
 from pcfg_torch.semirings import LOG, Semiring

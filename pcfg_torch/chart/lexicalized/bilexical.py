@@ -8,14 +8,14 @@ from jaxtyping import Float
 from torch import Tensor
 
 from pcfg_torch.chart import inputs
-from pcfg_torch.chart.headed_base import Places
 from pcfg_torch.chart.headed_tree import HeadedTree
 from pcfg_torch.chart.inputs import Brackets, Lengths
 from pcfg_torch.chart.lexicalized.chart import Attachment, LexicalizedBase, root_size
 from pcfg_torch.chart.lexicalized.recurrences import latent_ranks, word_pairs
 from pcfg_torch.chart.query import query
+from pcfg_torch.chart.uses import Places
 from pcfg_torch.kernels.passes import Weights
-from pcfg_torch.kernels.strided.recurrence import Recurrence
+from pcfg_torch.recurrence import Recurrence
 from pcfg_torch.semirings import LOG
 
 _FACTORS = ("parent", "head", "dependent", "words")
@@ -116,14 +116,12 @@ class BilexicalChart(LexicalizedBase):
         A tree's weight is a sum over its ranks, so this need not be the tree that `viterbi` would find.
         """
         inputs.require_numbers(self.weights)
-        with torch.no_grad():
-            found = (self._filled(best=True) or self._filled_by_reference()).ranked(1)
+        found = self._best_derivations()
         ranks: list[dict[int, int]] = [{} for _ in range(len(self.lengths))]
         for tree, word, rank in zip(*(column.tolist() for column in self._used(found)("words")), strict=True):
             ranks[found.sentences[tree]][word] = rank
-        return [
-            RankedHeadedTree(t[0], r) if t else None for t, r in zip(self._trees(found), ranks, strict=True)
-        ]
+        trees = self._by_sentence(found)
+        return [RankedHeadedTree(t[0], r) if t else None for t, r in zip(trees, ranks, strict=True)]
 
 
 class RankedHeadedTree(NamedTuple):

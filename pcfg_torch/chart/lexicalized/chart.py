@@ -11,22 +11,23 @@ from torch import Tensor
 
 from pcfg_torch.chart import inputs
 from pcfg_torch.chart.dependency import DependencyChart
-from pcfg_torch.chart.headed_base import Places, masked
+from pcfg_torch.chart.headed_base import Columns, HeadedRecurrence, masked
 from pcfg_torch.chart.headed_tree import NO_HEAD, HeadedTree
 from pcfg_torch.chart.inputs import Brackets, Lengths
 from pcfg_torch.chart.lexicalized.recurrences import Form, head_rules
 from pcfg_torch.chart.mbr import most_expected
 from pcfg_torch.chart.query import lazy, query
-from pcfg_torch.chart.strided import Columns, StridedChart, Used
+from pcfg_torch.chart.recurrence_base import Used
+from pcfg_torch.chart.uses import Places
 from pcfg_torch.kernels.passes import Weights
-from pcfg_torch.kernels.strided.recurrence import Recurrence
+from pcfg_torch.recurrence import Recurrence
 from pcfg_torch.semirings import LOG
 
 Shaped = Mapping[str, tuple[Tensor, tuple[int, ...]]]
 Attachment = tuple[int, int, int, int, int, int]  # head, dependent, side, parent, head child, dependent child
 
 
-class LexicalizedBase(StridedChart):
+class LexicalizedBase(HeadedRecurrence):
     """Symbols under N are phrases, and the other S - N preterminals.
 
     Args:

@@ -8,12 +8,13 @@ from collections.abc import Iterator
 from functools import lru_cache
 
 from pcfg_torch.chart.headed_tree import LEFT, RIGHT
-from pcfg_torch.kernels.strided.recurrence import Cells, Index, Recurrence, Table, over, starts
+from pcfg_torch.recurrence import Cells, Index, Recurrence, Table, over, starts
+from pcfg_torch.recurrence.notation import TestedRecurrence
 
 Form = tuple[tuple[str, tuple[int, ...]], ...]  # each weight's name and shape, less the batch axis
 
 
-class _Lexicalized(Recurrence):
+class _Lexicalized(TestedRecurrence):
     """What the forms share: leaves, items, the scores of spans and arcs, and the root."""
 
     def __init__(self, form: Form, n: int, phrases: int, symbols: int) -> None:

@@ -10,11 +10,12 @@ from torch import Tensor
 
 from pcfg_torch.kernels.lexicalized.tensor import ScaledPass
 from pcfg_torch.kernels.passes import Pass, Weights
+from pcfg_torch.kernels.recurrence.buffer import Buffer
 from pcfg_torch.kernels.runtime.cpu import in_parallel, kernel
 from pcfg_torch.kernels.runtime.simd import lanes, load, load_some, pointer, splat, store, store_some, total
 from pcfg_torch.kernels.runtime.small_gemm import Pointer
-from pcfg_torch.kernels.strided.buffer import Buffer
-from pcfg_torch.kernels.strided.recurrence import Recurrence, Step
+from pcfg_torch.recurrence import Recurrence
+from pcfg_torch.recurrence.steps import Step
 
 _WORTH_THREADS = 2**16  # products
 
@@ -82,8 +83,8 @@ def _loop_order(sizes: tuple[int, ...], *strides: tuple[int, ...]) -> np.ndarray
 
 
 class HostBuffer(Buffer):
-    def _zeros(self, size: int, device: torch.device) -> Tensor:
-        self.array = np.zeros(size)  # NumPy asks for large pages, which are far quicker to clear
+    def _zeros(self, shape: tuple[int, int], device: torch.device) -> Tensor:
+        self.array = np.zeros(shape)  # NumPy asks for large pages, which are far quicker to clear
         return torch.from_numpy(self.array)
 
 
@@ -92,14 +93,11 @@ class HostPass(ScaledPass):
 
     def _add_broadcast(self, step: Step, *operands: Any) -> None:
         axes, batch = _loop_order(step.sizes, *(window.strides for _, window in operands)), len(self.lengths)
-        tables = [(buffer.array, *buffer.locate(window)) for buffer, window in operands]
         threads = min(torch.get_num_threads(), batch) if prod(step.sizes) * batch > _WORTH_THREADS else 1
 
         def run(thread: int) -> None:
             for row in range(thread, batch, threads):
-                _add_products(
-                    axes, *[cells[offset + row * strides[0] :] for cells, offset, strides in tables]
-                )
+                _add_products(axes, *[buffer.array[row, window.offset :] for buffer, window in operands])
 
         in_parallel(run, range(threads))
 

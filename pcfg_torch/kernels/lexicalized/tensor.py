@@ -13,9 +13,10 @@ import torch
 from torch import Tensor
 
 from pcfg_torch.kernels.passes import Weights
-from pcfg_torch.kernels.strided.buffer import Buffer, BufferPass, Slope, in_shape_of
-from pcfg_torch.kernels.strided.recurrence import Recurrence, Step, Window
-from pcfg_torch.kernels.strided.tensor import LogPass
+from pcfg_torch.kernels.recurrence.buffer import Buffer, BufferPass, Slope, in_shape_of
+from pcfg_torch.kernels.recurrence.tensor import LogPass
+from pcfg_torch.recurrence import Recurrence
+from pcfg_torch.recurrence.steps import Step, Window
 
 Cells = tuple[Buffer, Window]
 

@@ -8,55 +8,63 @@ import torch
 from torch import Tensor
 
 from pcfg_torch.kernels.passes import Weights
-from pcfg_torch.kernels.strided.recurrence import Recurrence, Step, Window
+from pcfg_torch.recurrence import Recurrence
+from pcfg_torch.recurrence.steps import Step, Window
 
 
 class Buffer:
-    """The tables one after another, each [B, cells]. They start as zeros."""
+    """`cells` [B, cells] holds the tables side by side. They start as zeros."""
 
     def __init__(self, recurrence: Recurrence, batch: int, device: torch.device) -> None:
-        self.tables, self.batch = recurrence.tables, batch
-        self.cells = self._zeros(batch * recurrence.size, device)
-        self.weights, self.items = self.cells.tensor_split([batch * recurrence.total.cells.start])
+        self.tables, self.cells = recurrence.tables, self._zeros((batch, recurrence.size), device)
+        self.weights, self.items = self.cells.tensor_split([recurrence.total.cells.start], 1)
 
-    def _zeros(self, size: int, device: torch.device) -> Tensor:
-        return torch.zeros(size, dtype=torch.float64, device=device)
+    def _zeros(self, shape: tuple[int, int], device: torch.device) -> Tensor:
+        return torch.zeros(shape, dtype=torch.float64, device=device)
 
     def __getitem__(self, name: str) -> Tensor:
-        cells = self.tables[name].cells
-        return self.cells[self.batch * cells.start : self.batch * cells.stop].view(self.batch, -1)
-
-    def locate(self, window: Window) -> tuple[int, tuple[int, ...]]:
-        """Its offset, and its strides with the batch's first."""
-        table = self.tables[window.table]
-        return window.offset + (self.batch - 1) * table.cells.start, (table.size, *window.strides)
+        return self.cells[:, self.tables[name].cells]
 
     def view(self, step: Step, window: Window) -> Tensor:
-        """[B, *axes of the step], of size 1 along those that the window does not run over."""
-        offset, strides = self.locate(window)
-        sizes = [
-            size if stride else 1 for size, stride in zip((self.batch, *step.sizes), strides, strict=True)
-        ]
-        return self.cells.as_strided(sizes, strides, offset)
+        """[B, *axes of the step], of size 1 along those that the window does not run over.
+
+        Torch has no negative strides, so a window that runs backwards is a copy.
+        """
+        view, backwards = _forwards(self.cells, step, window)
+        return view.flip(backwards) if backwards else view
 
     def add(self, step: Step, window: Window, amounts: Tensor, scale: Tensor | None = None) -> None:
         """Adds `amounts * scale` to the window, summed over the axes that it lacks."""
-        target = self.view(step, window)
+        target, backwards = _forwards(self.cells, step, window)
         if scale is not None:
             nothing_to_sum = tuple(map(max, amounts.shape, scale.shape, target.shape)) == target.shape
-            if nothing_to_sum and not window.repeats:
+            if nothing_to_sum and not window.repeats and not backwards:
                 target.addcmul_(amounts, scale)
                 return
             amounts = scale * amounts
         if summed := [axis for axis, size in enumerate(target.shape) if size < amounts.shape[axis]]:
             amounts = amounts.sum(summed, keepdim=True)
+        amounts = amounts.flip(backwards) if backwards else amounts
         if not window.repeats:
             target.add_(amounts)
             return
         table = self.tables[window.table]
         places = torch.arange(table.size, device=target.device)
-        index = places.as_strided(target.shape[1:], window.strides, window.offset - table.cells.start)
+        index = places.as_strided(
+            target.shape[1:], target.stride()[1:], target.storage_offset() - table.cells.start
+        )
         self[window.table].index_add_(1, index.flatten(), amounts.expand_as(target).flatten(1))
+
+
+def _forwards(cells: Tensor, step: Step, window: Window) -> tuple[Tensor, list[int]]:
+    """A view of a window with its axes that run backwards turned round, and those axes."""
+    offset, sizes, strides, backwards = window.offset, [len(cells)], [cells.shape[1]], []
+    for size, stride in zip(step.sizes, window.strides, strict=True):
+        if stride < 0:
+            offset, backwards = offset + stride * (size - 1), [*backwards, len(sizes)]
+        sizes.append(size if stride else 1)
+        strides.append(abs(stride))
+    return cells.as_strided(sizes, strides, offset), backwards
 
 
 class BufferPass:
@@ -65,12 +73,12 @@ class BufferPass:
     def __init__(self, weights: Weights, lengths: Tensor, recurrence: Recurrence) -> None:
         self.weights, self.recurrence = weights, recurrence
         self.inexact = torch.zeros_like(lengths, dtype=torch.bool)
-        self.lengths = lengths[:, None].to(weights["root"].device)
+        self.lengths = lengths[:, None].to(next(iter(weights.values())).device)
 
     def _buffer(self, given: Weights) -> Buffer:
         buffer = self.BUFFER(self.recurrence, len(self.lengths), self.lengths.device)
         for name, weight in given.items():
-            buffer[name].copy_(weight.reshape(-1, buffer[name].shape[1]))
+            buffer[name].copy_(by_sentence(weight, buffer[name].shape[1]))
         return buffer
 
     def _totals(self, buffer: Buffer) -> Tensor:
@@ -97,6 +105,11 @@ class Slope:
 
     def gradients(self, seed: Tensor, names: Collection[str]) -> Weights:
         return self.inside.gradients(seed, names, self.tangents)
+
+
+def by_sentence(weight: Tensor, size: int) -> Tensor:
+    """[1 or B, cells]"""
+    return weight.reshape(-1 if size else 1, size)
 
 
 def in_shape_of(weight: Tensor, counts: Tensor) -> Tensor:

@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from pcfg_torch.kernels.recurrence.vector_math import log, reciprocal
 from pcfg_torch.kernels.runtime.cpu import kernel
 from pcfg_torch.kernels.runtime.simd import (
     exp,
@@ -19,7 +20,6 @@ from pcfg_torch.kernels.runtime.simd import (
     splat,
     store,
 )
-from pcfg_torch.kernels.strided.vector_math import log, reciprocal
 
 Pointer = Any
 Vector = Any
@@ -34,19 +34,30 @@ _inline = kernel(inline="always")
 
 
 class Group(NamedTuple):
-    steps: np.ndarray  # these three as in `Listing`
-    rows: np.ndarray
+    rows: np.ndarray  # these two as in `Listing`
     terms: np.ndarray
+    shortest: np.ndarray  # by cell, as from `shortest_lengths`
     sentences: np.ndarray
-    unused: int  # how many positions none of them reaches
+    longest: int
     mode: int
     values: np.ndarray  # [cell, lane]
     scratch: np.ndarray  # [term, lane]
 
 
+@_loop
+def shortest_lengths(rows: np.ndarray, terms: np.ndarray, possible: np.ndarray, shortest: np.ndarray) -> None:
+    """Hands each total's length down to the cells that it is made of. A term with a zero in it needs none."""
+    for row in range(len(rows) - 1, -1, -1):
+        length = shortest[rows[row, 0]]
+        for term in range(rows[row, 3], rows[row, 4]):
+            left, right = rows[row, 1] + terms[term, 0], rows[row, 2] + terms[term, 1]
+            if possible[left] and possible[right]:
+                shortest[left], shortest[right] = min(shortest[left], length), min(shortest[right], length)
+
+
 @_inline
-def _rows(group: Group, step: int) -> range:
-    return range(group.steps[step, 0], group.steps[step, 1] - group.unused * group.steps[step, 2])
+def _is_unused(group: Group, row: int) -> bool:
+    return group.shortest[group.rows[row, 0]] > group.longest
 
 
 @_inline
@@ -117,19 +128,20 @@ def inside(group: Group, leaves: np.ndarray) -> bool:
         return False
     for place in range(0, leaves.shape[1] * lanes(cells) if plain else 0, lanes(cells)):
         store(cells + place, exp(load(cells + place)))
-    for step in range(len(group.steps)):
-        first, last = group.steps[step, 3], group.steps[step, 4]
-        for row in _rows(group, step):
-            total, value = _sum(group, row, first, last)
-            if plain:
-                value = total
-                least, most = minimum(least, if_nonzero(total, total, one)), maximum(most, total)
-            elif group.mode == LOGS and last > first + 1:
-                value = value + log(total)
-            store(cells + group.rows[row, 0] * lanes(cells), value)
-        if smallest(least) < _LEAST or largest(most) > _MOST:
+    for row in range(len(group.rows)):
+        if _is_unused(group, row):
+            continue
+        first, last = group.rows[row, 3], group.rows[row, 4]
+        total, value = _sum(group, row, first, last)
+        if plain:
+            value = total
+            least, most = minimum(least, if_nonzero(total, total, one)), maximum(most, total)
+        elif group.mode == LOGS and last > first + 1:
+            value = value + log(total)
+        store(cells + group.rows[row, 0] * lanes(cells), value)
+        if row % 256 == 0 and (smallest(least) < _LEAST or largest(most) > _MOST):
             return False
-    return True
+    return smallest(least) >= _LEAST and largest(most) <= _MOST
 
 
 @_loop
@@ -137,14 +149,15 @@ def push(group: Group, leaves: np.ndarray, tangents: np.ndarray) -> None:
     """A cell's tangent, that of its log, is the mean of those of its terms."""
     _load(group.sentences, leaves, 0.0, tangents)
     shares, slopes, width = pointer(group.scratch), pointer(tangents), tangents.shape[1]
-    for step in range(len(group.steps)):
-        first, last = group.steps[step, 3], group.steps[step, 4]
-        for row in _rows(group, step):
-            scale, mean = _shares(group, row, first, last), splat(slopes, 0.0)
-            for term in range(first, last):
-                left, right = _factors(group, slopes, row, term)
-                mean = mean + scale * load(shares + (term - first) * width) * (load(left) + load(right))
-            store(slopes + group.rows[row, 0] * width, mean)
+    for row in range(len(group.rows)):
+        if _is_unused(group, row):
+            continue
+        first, last = group.rows[row, 3], group.rows[row, 4]
+        scale, mean = _shares(group, row, first, last), splat(slopes, 0.0)
+        for term in range(first, last):
+            left, right = _factors(group, slopes, row, term)
+            mean = mean + scale * load(shares + (term - first) * width) * (load(left) + load(right))
+        store(slopes + group.rows[row, 0] * width, mean)
 
 
 @_inline
@@ -171,21 +184,22 @@ def outside(
         counts[0, goals[group.sentences[lane]], lane] = seeds[group.sentences[lane]]
     shares, slopes, used = pointer(group.scratch), pointer(tangents), pointer(counts)
     changes, width = used + tangents.size, lanes(used)
-    for step in range(len(group.steps) - 1, -1, -1):
-        first, last = group.steps[step, 3], group.steps[step, 4]
-        for row in _rows(group, step):
-            scale, own = _shares(group, row, first, last), group.rows[row, 0] * width
-            count = load(used + own)
+    for row in range(len(group.rows) - 1, -1, -1):
+        if _is_unused(group, row):
+            continue
+        first, last = group.rows[row, 3], group.rows[row, 4]
+        scale, own = _shares(group, row, first, last), group.rows[row, 0] * width
+        count = load(used + own)
+        for term in range(first, last):
+            share = scale * load(shares + (term - first) * width)
+            _add_to(_factors(group, used, row, term), share * count)
+        if len(counts) == 2:
+            change, less_mean = load(changes + own), splat(used, -1.0) * load(slopes + own)
             for term in range(first, last):
+                left, right = _factors(group, slopes, row, term)
+                amount = change + count * (load(left) + load(right) + less_mean)
                 share = scale * load(shares + (term - first) * width)
-                _add_to(_factors(group, used, row, term), share * count)
-            if len(counts) == 2:
-                change, less_mean = load(changes + own), splat(used, -1.0) * load(slopes + own)
-                for term in range(first, last):
-                    left, right = _factors(group, slopes, row, term)
-                    amount = change + count * (load(left) + load(right) + less_mean)
-                    share = scale * load(shares + (term - first) * width)
-                    _add_to(_factors(group, changes, row, term), share * amount)
+                _add_to(_factors(group, changes, row, term), share * amount)
     for lane in range(len(group.sentences)):
         for cell in range(found.shape[1]):
             found[group.sentences[lane], cell] = counts[-1, cell, lane]

@@ -1,0 +1,1 @@
+"""The passes and walks of any `Recurrence`."""
