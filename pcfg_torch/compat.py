@@ -13,6 +13,7 @@ from torch.nn.functional import pad
 from pcfg_torch.chart import Chart, DependencyChart, HeadedTree, SpanChart, SpanTree
 from pcfg_torch.chart.inputs import Lengths, checked_lengths, word_mask
 from pcfg_torch.chart.query import lazy
+from pcfg_torch.kernels.passes import Weights
 from pcfg_torch.rules import DenseRules
 
 __all__ = ["DependencyCRF", "SentCFG", "TreeCRF"]
@@ -126,14 +127,16 @@ class SentCFG(_Distribution):
     def log_prob(self, value: Sequence[Tensor]) -> Float[Tensor, "... batch"]:
         """The log-probability of trees given as parts, as by `sample`; `spans` may be left out."""
         terms, rules, roots = value[:3]
-        weights = self.chart.weights
-        score = (
-            _dot("terms", terms, weights["emissions"], 2)
-            + _dot("rules", rules, weights["binary"], 3)
-            + _dot("roots", roots, weights["root"], 1)
-        )
-        impossible = (score == -math.inf) | (roots.sum(-1) == 0)
-        return (score - self.partition).masked_fill(impossible, -math.inf)
+
+        def score(chart: Chart) -> Tensor:
+            total = (
+                _dot("terms", terms, chart.weights["emissions"], 2)
+                + _dot("rules", rules, chart.weights["binary"], 3)
+                + _dot("roots", roots, chart.weights["root"], 1)
+            )
+            return total.masked_fill(roots.sum(-1) == 0, -math.inf)
+
+        return self.chart._log_prob(score)
 
     def _parts(self, trees: Sequence[SpanTree | None], shape: Sequence[int]) -> Parts:
         words, preterminals = self.event_shape
@@ -172,6 +175,10 @@ class _CRF(_Distribution):
     def _chart_of(self, log_potentials: Tensor) -> Any: ...
 
     @abstractmethod
+    def _laid_out(self, weights: Weights) -> Tensor:
+        """The chart's weights, or their counts, in the places of the potentials."""
+
+    @abstractmethod
     def _uses(self, tree: Any) -> Iterable[tuple[int, ...]]:
         """The indices of a tree's potentials."""
 
@@ -185,9 +192,12 @@ class _CRF(_Distribution):
     def log_prob(self, value: Tensor) -> Float[Tensor, "... batch"]:
         """The log-probability of trees given as by `sample`."""
         axes = len(self.event_shape)
-        score = _dot("value", value.to(self.log_potentials.dtype), self.log_potentials, axes)
-        impossible = (score == -math.inf) | ~value.flatten(-axes).any(-1)
-        return (score - self.partition).masked_fill(impossible, -math.inf)
+        no_tree = ~value.flatten(-axes).any(-1)
+        return self.chart._log_prob(
+            lambda chart: _dot("value", value, self._laid_out(chart.weights), axes).masked_fill(
+                no_tree, -math.inf
+            )
+        )
 
     def _parts(self, trees: Sequence[Any], shape: Sequence[int]) -> Tensor:
         uses = [(row, *use) for row, tree in enumerate(trees) if tree for use in self._uses(tree)]
@@ -216,6 +226,9 @@ class TreeCRF(_CRF):
     def _chart_of(self, log_potentials: Tensor) -> SpanChart:
         return SpanChart(pad(log_potentials, (0, 0, 1, 0, 0, 1)), self.lengths)
 
+    def _laid_out(self, weights: Weights) -> Tensor:
+        return weights["label_scores"][:, :-1, 1:]
+
     def _uses(self, tree: SpanTree) -> Iterable[tuple[int, ...]]:
         return ((start, end - 1, label) for label, start, end in tree.spans())
 
@@ -243,8 +256,7 @@ class DependencyCRF(_CRF):
 
     @lazy
     def marginals(self) -> Float[Tensor, "batch n n *label"]:
-        counts = self.chart.expected_counts(per_sentence=True)
-        return counts["arcs"] + counts["root"].movedim(1, -1).diag_embed(0, 1, 2)
+        return self._laid_out(self.chart.expected_counts(per_sentence=True))
 
     def to_event(
         self, sequence: Int[Tensor, "batch n"], extra: None = None, lengths: Lengths = None
@@ -265,6 +277,9 @@ class DependencyCRF(_CRF):
     def _chart_of(self, log_potentials: Tensor) -> DependencyChart:
         root = log_potentials.diagonal(0, 1, 2).movedim(-1, 1)
         return DependencyChart(log_potentials, root, self.lengths, several_roots=self.multiroot)
+
+    def _laid_out(self, weights: Weights) -> Tensor:
+        return weights["arcs"] + weights["root"].movedim(1, -1).diag_embed(0, 1, 2)
 
     def _uses(self, tree: HeadedTree) -> Iterable[tuple[int, ...]]:
         for word, (head, label) in enumerate(zip(tree.heads(), tree.labels(), strict=True)):

@@ -93,3 +93,11 @@ def test_heads_and_arcs_convert_as_in_torch_struct():
 def test_a_wrong_shape_is_named(name, shape):
     with pytest.raises(ValueError, match=r"must be \[batch, n, n"):
         getattr(compat, name)(torch.zeros(shape))
+
+
+@pytest.mark.parametrize("offset", [1e6, -1e30])
+@pytest.mark.parametrize("kind", ["TreeCRF", "DependencyCRF"])
+def test_log_prob_keeps_its_digits_beside_huge_scores(kind, offset):
+    scores = torch.randn(3, 6, 6, 2, generator=torch.Generator().manual_seed(0)) * 4 + offset
+    huge, plain = (getattr(compat, kind)(each) for each in (scores, scores - offset))
+    torch.testing.assert_close(huge.log_prob(plain.argmax), plain.log_prob(plain.argmax), atol=1e-4, rtol=0)

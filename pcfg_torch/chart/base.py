@@ -1,6 +1,6 @@
 """A chart as a distribution over structures: every query, derived once from a recurrence."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from math import inf
 from typing import Self
 
@@ -8,14 +8,14 @@ import torch
 from jaxtyping import Bool, Float
 from torch import Tensor
 
-from pcfg_torch.chart import inputs, reference
+from pcfg_torch.chart import inputs, masks, reference
 from pcfg_torch.chart.core import ChartCore
 from pcfg_torch.chart.execution import Evaluation
 from pcfg_torch.chart.forest import Structure
 from pcfg_torch.chart.query import lazy, query
 from pcfg_torch.chart.reference import Form
 from pcfg_torch.kernels.passes import Weights
-from pcfg_torch.semirings import LOG, Semiring
+from pcfg_torch.semirings import LOG, Semiring, is_traced
 
 _LEAST_MARGINAL = 1e-280  # the gradient of a log is its reciprocal, which must leave room for sums
 
@@ -90,7 +90,7 @@ class BaseChart(ChartCore[Structure]):
     @lazy
     def entropy(self) -> Float[Tensor, " batch"]:
         """In nats; 0 for a sentence with no parse."""
-        _, entropy = self._as_sum_of_weights("entropy")._values("bound")
+        _, entropy = self._additive("entropy")._values("bound")
         return self._rounded(_at_least_zero(entropy.masked_fill(entropy == -inf, 0)))
 
     def cross_entropy(self, other: Self) -> Float[Tensor, " batch"]:
@@ -102,12 +102,40 @@ class BaseChart(ChartCore[Structure]):
         return self._divergence(other, "kl", "bound")
 
     def _divergence(self, other: Self, question: str, form: Form) -> Tensor:
-        own, theirs = self._as_sum_of_weights(question), other._as_sum_of_weights(question)
+        own, theirs = self._additive(question), other._as_sum_of_weights(question)
         own._require_comparable(theirs)
-        total, expected = own._values(form, theirs._compact())
-        found = theirs._log_partition64 - expected
-        found = _at_least_zero(found.masked_fill(theirs._log_partition64 == -inf, inf))
-        return self._rounded(found.masked_fill(total == -inf, 0))
+        found = own._from(theirs, form)
+        if (light := other._lightened()) is not other:
+            found = masks.restored(
+                own._from(light._as_sum_of_weights(question), form), found, other._log_partition64
+            )
+        return self._rounded(found)
+
+    def _from(self, other: Self, form: Form) -> Tensor:
+        total, expected = self._values(form, other._compact())
+        found = _at_least_zero(
+            (other._log_partition64 - expected).masked_fill(other._log_partition64 == -inf, inf)
+        )
+        return found.masked_fill(total == -inf, 0)
+
+    def _lightened(self) -> Self:
+        """The same distribution with lighter masks, if every structure of some sentence pays one."""
+        totals = self._log_partition64
+        if is_traced(totals) or not masks.outweighed(totals.detach().cpu(), self.weights).any():
+            return self
+        return self._with_weights(masks.lightened(self._compact()))
+
+    def _additive(self, question: str) -> Self:
+        """Masks are lightened first, or summing derivations out would round away the weights beside them."""
+        chart = self._as_sum_of_weights(question)
+        return (
+            chart
+            if chart is self or (light := self._lightened()) is self
+            else light._as_sum_of_weights(question)
+        )
+
+    def _for_walks(self) -> Self:
+        return self._lightened() if inputs.require_numbers(self._compact()) > masks.HEAVY else self
 
     # Given structures
 
@@ -124,20 +152,29 @@ class BaseChart(ChartCore[Structure]):
     @query
     def log_prob(self, structures: Sequence[Structure | None]) -> Float[Tensor, " batch"]:
         """The log-probability of one structure a sentence."""
-        scores = self._in_float64().score(structures)
+        return self._log_prob(lambda chart: chart.score(structures))
+
+    def _log_prob(self, score: Callable[[Self], Tensor]) -> Tensor:
+        """Of whatever `score` scores on a float64 chart."""
+
+        def on(chart: Self) -> Tensor:
+            scores = score(chart._in_float64())
+            return -_at_least_zero((chart._log_partition64 - scores).masked_fill(scores == -inf, inf))
+
         # An inference tensor does not tell whether it has changed since log Z was kept.
-        stale = any(weight.is_inference() for weight in self.weights.values())
-        total = self._values()[0] if stale else self._log_partition64
-        return self._rounded(-_at_least_zero((total - scores).masked_fill(scores == -inf, inf)))
+        stale = not torch.compiler.is_compiling() and any(w.is_inference() for w in self.weights.values())
+        found = on(chart := self._with_weights(self.weights) if stale else self)
+        if (light := chart._lightened()) is not chart:
+            found = masks.restored(on(light), found, chart._log_partition64)
+        return self._rounded(found)
 
     # Finding structures
 
     @query
     def viterbi(self) -> list[Structure | None]:
         """Each sentence's best structure; None where there is no parse."""
-        inputs.require_numbers(self.weights)
         with torch.no_grad():
-            return self._as_sum_of_weights("viterbi")._best()
+            return self._for_walks()._as_sum_of_weights("viterbi")._best()
 
     @lazy
     def max_score(self) -> Float[Tensor, " batch"]:
@@ -148,18 +185,17 @@ class BaseChart(ChartCore[Structure]):
     def topk(self, k: int) -> list[list[Structure]]:
         """Each sentence's k best structures, best first; fewer when fewer exist."""
         inputs.require_positive(k)
-        inputs.require_numbers(self.weights)
         with torch.no_grad():
-            return self._as_sum_of_weights("topk")._ranked(k)
+            return self._for_walks()._as_sum_of_weights("topk")._ranked(k)
 
     @query
     def sample(self, k: int = 1, generator: torch.Generator | None = None) -> list[list[Structure]]:
         """k independent exact samples for each sentence; none where there is no parse."""
         inputs.require_positive(k)
-        inputs.require_numbers(self.weights)
         device = "cpu" if generator is None else generator.device
         with torch.no_grad():
-            return self._drawn(k, int(torch.randint(2**62, (), generator=generator, device=device)))
+            seed = int(torch.randint(2**62, (), generator=generator, device=device))
+            return self._for_walks()._drawn(k, seed)
 
     @query
     def straight_through_sample(

@@ -28,7 +28,7 @@ class ChartCore(ABC, Generic[Structure]):
     def __init__(self, weights: Weights, lengths: Tensor, shared: Collection[str], backend: str) -> None:
         self.weights, self.lengths = inputs.in_one_precision(weights), lengths
         self.backend = dispatch.resolve(backend)
-        self._backend = Backend.parse(self.backend)
+        Backend.parse(self.backend)
         self._shared = tuple((name, weights[name].dim()) for name in shared)
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Self:
@@ -93,6 +93,10 @@ class ChartCore(ABC, Generic[Structure]):
                 setattr(chart, name, value)
         chart.weights = weights
         return chart
+
+    @property
+    def _backend(self) -> Backend:
+        return dispatch.on_device(self.backend, next(iter(self.weights.values())).device)
 
     def _in_float64(self) -> Self:
         return self._with_weights({name: w.double() for name, w in self._compact().items()})

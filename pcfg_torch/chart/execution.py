@@ -4,6 +4,7 @@ What the pass cannot vouch for is redone in float64, and failing that on the ref
 memory, forward or backward, is answered in halves. Nothing here is seen by autograd.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from math import inf, nan
 from typing import Any
@@ -11,14 +12,13 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from pcfg_torch.chart import reference
+from pcfg_torch.chart import masks, reference
 from pcfg_torch.chart.reference import Form, Question
 from pcfg_torch.kernels import dispatch
 from pcfg_torch.kernels.passes import Pass, Slope, Weights
 
 VALUE = ""  # the key of the sentences' values in an answer
 _LARGEST_SLOPE = 2.0**9  # beyond it, float32 leaves log Z less the slope under four decimals
-_SWAMPED = -(2.0**40)  # a log Z this low has rounded away the ordinary weights, even in float64
 
 
 @dataclass
@@ -34,7 +34,7 @@ class Evaluation:
     in_halves: bool = False
     tuned: Pass | None = None
     slope: Slope | None = None
-    totals: Tensor | None = None  # log Z, guard applied
+    totals: Tensor | None = None  # log Z, guard applied; on the CPU once something has had to read it
 
     def along(self, tangents: Weights, form: Form) -> "Evaluation":
         """One that shares this one's inside pass."""
@@ -46,23 +46,22 @@ class Evaluation:
             found = self._in_memory(None, ())
             self.totals = found[VALUE].detach()
             return found
-        if (swamped := self._swamped()) is None:
+        if not len(masked := self._outweighed()):
             return self._in_memory(seed, wanted)
-        found = self._in_memory(None if seed is None else seed.index_fill(0, swamped, 0), wanted)
-        part = self._part(swamped, exact=True)
-        part = replace(part, weights=_with_lighter_masks(part.weights))
-        return self._merged(found, swamped, part._in_memory(_rows(seed, swamped), wanted))
+        found = self._in_memory(
+            None if seed is None else seed.index_fill(0, masked.to(seed.device), 0), wanted
+        )
+        part = self._part(masked, masks.lightened)
+        return self._merged(found, masked, part._in_memory(_rows(seed, masked), wanted))
 
-    def _swamped(self) -> Tensor | None:
-        """The sentences in which every structure pays a huge finite mask. Asking a GPU would make it wait."""
-        if not next(iter(self.weights.values())).is_cpu:
-            return None
+    def _outweighed(self) -> Tensor:
+        """The sentences in which every structure may pay a finite mask."""
         if self.totals is None:
             plain = self.along({}, "log_partition")
             self.totals = plain._in_memory(None, ())[VALUE]
             self.tuned, self.in_halves = plain.tuned, plain.in_halves
-        (rows,) = ((self.totals < _SWAMPED) & (self.totals > -inf)).nonzero(as_tuple=True)
-        return rows if len(rows) else None
+        self.totals = self.totals.cpu()
+        return masks.outweighed(self.totals, self.weights).nonzero()[:, 0]
 
     def _in_memory(self, seed: Tensor | None, wanted: tuple[str, ...]) -> Weights:
         if not self.in_halves:
@@ -103,10 +102,12 @@ class Evaluation:
         if self.slope is not None and self.form != "slope" and self._dtype != torch.float64:
             doubtful = doubtful | (self.slope.slope.abs() > _LARGEST_SLOPE).cpu()
         (rows,) = doubtful.nonzero(as_tuple=True)
-        if seed is not None:  # a log Z of NaN or +inf must show in the gradients
-            own = torch.where(totals < inf, seed.to(self._dtype), nan).masked_fill_(totals == -inf, 0)
-            if len(rows):
-                own[rows] = 0
+        if seed is not None:
+            own = seed.to(self._dtype)
+            if len(rows) or self.totals is None or not self.totals.isfinite().all():
+                # A log Z of NaN or +inf must show in the gradients.
+                own = torch.where(totals < inf, own, nan).masked_fill_(totals == -inf, 0)
+                own.index_fill_(0, rows.to(own.device), 0)
             found = (self.slope or tuned).gradients(own, wanted)
         elif self.slope is None:
             found = {VALUE: totals.clone()}
@@ -115,7 +116,7 @@ class Evaluation:
             found = {VALUE: slope + totals if self.form == "bound" else slope}
         if not len(rows):
             return found
-        return self._merged(found, rows, self._part(rows, exact=True)._in_memory(_rows(seed, rows), wanted))
+        return self._merged(found, rows, self._part(rows, _doubled)._in_memory(_rows(seed, rows), wanted))
 
     def _by_reference(self, seed: Tensor | None, wanted: tuple[str, ...]) -> Weights:
         question = Question(tuple(self.weights), tuple(self.tangents), wanted, self.form)
@@ -124,14 +125,15 @@ class Evaluation:
             found = reference.answer(self.chart, self.lengths, question, *tensors)
         return dict(zip(wanted or [VALUE], found, strict=True))
 
-    def _part(self, rows: Tensor, exact: bool = False) -> "Evaluation":
+    def _part(self, rows: Tensor, widened: Callable[[Weights], Weights] | None = None) -> "Evaluation":
+        """Of some sentences, perhaps with their weights made float64."""
         weights, tangents = (
             {name: (w if self._is_shared(name) else w[rows]) for name, w in tensors.items()}
             for tensors in (self.weights, self.tangents)
         )
-        if exact:
-            weights, tangents = ({name: w.double() for name, w in t.items()} for t in (weights, tangents))
-        on_reference = self.on_reference or (exact and self._dtype == torch.float64)
+        if widened is not None:
+            weights, tangents = widened(weights), _doubled(tangents)
+        on_reference = self.on_reference or (widened is _doubled and self._dtype == torch.float64)
         chart = self.chart._for_rows(rows)._with_weights(weights)
         chart.lengths = self.lengths[rows]
         return Evaluation(chart, weights, chart.lengths, tangents, self.form, on_reference)
@@ -158,13 +160,8 @@ def _rows(seed: Tensor | None, rows: Tensor) -> Tensor | None:
     return None if seed is None else seed[rows]
 
 
-def _with_lighter_masks(weights: Weights) -> Weights:
-    """The same distribution, with masks that still outweigh all else but leave float64 its digits for the rest."""
-    lowest = min(float(w.nan_to_num(0, 0, 0).min()) for w in weights.values() if w.numel())
-    return {
-        name: torch.where(w < -(2.0**20), (w * (2.0**24 / -lowest)).clamp(max=-(2.0**16)), w)
-        for name, w in weights.items()
-    }
+def _doubled(weights: Weights) -> Weights:
+    return {name: weight.double() for name, weight in weights.items()}
 
 
 def inside_values(chart: Any, every_entry: bool = True) -> Tensor | None:

@@ -3,7 +3,7 @@
 import os
 from collections.abc import Iterable, Sequence
 from functools import reduce
-from math import inf
+from math import inf, nan
 from typing import Any
 
 import torch
@@ -55,16 +55,24 @@ def in_one_precision(weights: Weights) -> Weights:
     return {name: weight.to(dtype) for name, weight in weights.items()}
 
 
-def require_numbers(weights: Weights) -> None:
-    """A walk cannot answer NaN, so it refuses weights that are NaN or +inf."""
-    peaks = {name: weight.detach().amax() for name, weight in weights.items() if weight.numel()}
-    values = torch.stack(list(peaks.values())).tolist() if peaks else []  # pruning may leave no weights
-    for name, peak in zip(peaks, values, strict=True):
-        if not peak < inf:
+def largest_finite(weights: Weights) -> dict[str, float]:
+    """Each weight's greatest size, leaving out -inf but not NaN or +inf. Pruning may have left it empty."""
+    known = {
+        name: w.detach().nan_to_num(nan, inf, 0).abs_().amax() for name, w in weights.items() if w.numel()
+    }
+    return dict(zip(known, torch.stack(list(known.values())).tolist() if known else [], strict=True))
+
+
+def require_numbers(weights: Weights) -> float:
+    """A walk cannot answer NaN, so it refuses weights that are NaN or +inf. Returns the greatest size."""
+    sizes = largest_finite(weights)
+    for name, size in sizes.items():
+        if not size < inf:
             raise InputError(
-                f"the log-weights {name!r} hold {peak}, so no structure can be chosen; they may be -inf, but "
+                f"the log-weights {name!r} hold {size}, so no structure can be chosen; they may be -inf, but "
                 "not NaN or +inf. If a model made them, its training has diverged"
             )
+    return max(sizes.values(), default=0)
 
 
 def require_positive(k: int) -> None:

@@ -15,11 +15,10 @@ from torch import Tensor
 from pcfg_torch.chart import derivatives
 from pcfg_torch.chart.query import query
 from pcfg_torch.chart.reference import Function, Question
-from pcfg_torch.kernels.backend import Backend
 from pcfg_torch.recurrence import Recurrence
 from pcfg_torch.rules.base import Rules
 
-_REBUILT = ("weights", "lengths", "_backend", "_answers", "_index")
+_REBUILT = ("weights", "lengths", "_answers", "_index")
 
 
 def describe(thing: Any, sizes: list[int], tensors: list[Tensor]) -> str | None:
@@ -83,7 +82,7 @@ def _chart(description: str, sizes: Sequence[int], constants: Sequence[Tensor], 
 
     chart = _rebuild(literal_eval(description), BaseChart, sizes, constants)
     chart.lengths = constants[0]
-    chart.weights, chart._backend = weights, Backend.parse(chart.backend)
+    chart.weights = weights
     return chart
 
 

@@ -1,9 +1,9 @@
 """The `backend` argument of a chart: which tuned path runs, and how exact its matrix products are."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import ExitStack, contextmanager
 from threading import Lock, get_ident
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -11,6 +11,11 @@ from torch import Tensor
 _PATHS = ("auto", "reference", "tensor", "triton")
 _PRODUCTS = ("tf32", "bfloat16")
 _BUCKET = 4
+
+
+def matmul(a: Tensor, b: Tensor) -> Tensor:
+    """On CUDA, torch compiles a kernel for a batch of outer products, which needs a C compiler."""
+    return a * b if a.shape[-1] == 1 else a @ b
 
 
 class Backend(NamedTuple):
@@ -33,12 +38,12 @@ class Backend(NamedTuple):
             )
         return cls(path, "graphs" in options, next((o for o in options if o in _PRODUCTS), "full"))
 
-    def name_on(self, path: str, device: torch.device) -> str:
-        """A path with those of the options that act on this device."""
+    def name_on(self, path: str, device: torch.device, heeded: Collection[str]) -> str:
+        """A path with those of the options that it heeds, and that act on this device."""
         cuda = device.type == "cuda"
         acting = {"graphs": self.graphs and cuda, "tf32": self.products == "tf32" and cuda}
         acting["bfloat16"] = self.products == "bfloat16"
-        return "+".join([path, *(option for option, acts in acting.items() if acts)])
+        return "+".join([path, *(option for option, acts in acting.items() if acts and option in heeded)])
 
     def bucket(self, length: int) -> int:
         """The length that a pass runs at: rounded up with graphs, so that like lengths share one."""
@@ -54,11 +59,11 @@ class Backend(NamedTuple):
         """[B, m, k] x [1 or B, k, n]"""
         b = b[0] if len(b) == 1 else b  # one GEMM for the whole batch
         if self._products(a.dtype) == "bfloat16":
-            return (a.bfloat16() @ b.bfloat16()).to(a.dtype)
+            return matmul(a.bfloat16(), b.bfloat16()).to(a.dtype)
         if self._products(a.dtype) == "tf32":
-            with _cuda_products("tf32"):
-                return a @ b
-        return a @ b
+            with _ON_CUDA.set_to("tf32"):
+                return matmul(a, b)
+        return matmul(a, b)
 
     def add_matmul(self, sums: Tensor, a: Tensor, b: Tensor) -> None:
         """`sums += a @ b`, all with a first axis of 1 or all of B."""
@@ -70,43 +75,59 @@ class Backend(NamedTuple):
             sums.baddbmm_(a, b)
 
 
-_lock = Lock()
-_asked: dict[int, list[str]] = {}  # by thread, the nested precisions of its charts
-_users_precision = "none"
+class _Precision:
+    """One of torch's settings for float32 products.
+
+    It holds for all threads, so the strictest request counts, and the last to leave restores the user's.
+    """
+
+    def __init__(self, settings: Any) -> None:
+        self.settings, self.lock, self.users = settings, Lock(), "none"
+        self.asked: dict[int, list[str]] = {}  # by thread, the nested precisions of its charts
+
+    @contextmanager
+    def set_to(self, precision: str) -> Iterator[None]:
+        with self.lock:
+            if not self.asked:
+                self.users = self.settings.fp32_precision
+            self.asked.setdefault(thread := get_ident(), []).append(precision)
+            self._settle()
+        try:
+            yield
+        finally:
+            with self.lock:
+                self.asked[thread].pop()
+                if not self.asked[thread]:
+                    del self.asked[thread]
+                self._settle()
+
+    def _settle(self) -> None:
+        requests = {stack[-1] for stack in self.asked.values()}
+        wanted = "ieee" if "ieee" in requests else "tf32" if requests else self.users
+        if wanted == "ieee" and self.users == "none":  # which means the same
+            wanted = "none"
+        if self.settings.fp32_precision != wanted:
+            # Reading gives the value inherited from a wider setting, which it must go on following.
+            self.settings.fp32_precision = "none"
+            if self.settings.fp32_precision != wanted:
+                self.settings.fp32_precision = wanted
 
 
-@contextmanager
-def _cuda_products(precision: str) -> Iterator[None]:
-    """Torch has one setting for all threads: the strictest request holds, and the last to leave restores it."""
-    global _users_precision
-    settings, thread = torch.backends.cuda.matmul, get_ident()
-
-    def settle() -> None:
-        requests = {stack[-1] for stack in _asked.values()}
-        settings.fp32_precision = "ieee" if "ieee" in requests else "tf32" if requests else _users_precision
-
-    with _lock:
-        if not _asked:
-            _users_precision = settings.fp32_precision
-        _asked.setdefault(thread, []).append(precision)
-        settle()
-    try:
-        yield
-    finally:
-        with _lock:
-            _asked[thread].pop()
-            if not _asked[thread]:
-                del _asked[thread]
-            settle()
+_ON_CUDA, _ON_CPU = _Precision(torch.backends.cuda.matmul), _Precision(torch.backends.mkldnn.matmul)  # type: ignore[attr-defined]
 
 
 @contextmanager
 def full_precision() -> Iterator[None]:
-    """Whatever the surrounding network uses: no autocast, and no TF32."""
+    """Whatever the surrounding network uses: no autocast, no TF32 and no bfloat16."""
     with ExitStack() as stack:
-        for device in ("cpu", "cuda"):
+        for device, precision in (("cpu", _ON_CPU), ("cuda", _ON_CUDA)):
             if torch.is_autocast_enabled(device):
                 stack.enter_context(torch.autocast(device, enabled=False))
-        if _asked.get(get_ident(), [None])[-1] != "ieee":
-            stack.enter_context(_cuda_products("ieee"))
+            # Another thread may ask for TF32 on CUDA at any time.
+            if (
+                precision is _ON_CUDA
+                or precision.asked
+                or precision.settings.fp32_precision not in ("none", "ieee")
+            ):
+                stack.enter_context(precision.set_to("ieee"))
         yield

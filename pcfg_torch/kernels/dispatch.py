@@ -10,6 +10,7 @@ from contextvars import ContextVar
 from functools import cache
 from importlib import import_module
 from importlib.util import find_spec
+from subprocess import CalledProcessError
 from types import ModuleType
 from typing import Any
 
@@ -62,6 +63,23 @@ def record(path: str) -> None:
         taken.add(path)
 
 
+@cache
+def on_device(name: str, device: torch.device) -> Backend:
+    """What a backend's name means there."""
+    if name == "auto" and device.type == "cuda":
+        name = "triton+graphs" if _triton_runs_on(device) else "tensor+graphs"
+    return Backend.parse(name)
+
+
+def _triton_runs_on(device: torch.device) -> bool:
+    if find_spec("triton") is None or torch.cuda.get_device_capability(device) < (8, 0):
+        return False
+    try:  # Its driver is built on first use, with a C compiler and Python's headers, which small images lack.
+        return import_module("triton").runtime.driver.active is not None
+    except (RuntimeError, OSError, CalledProcessError, AssertionError):
+        return False
+
+
 def paths(backend: Backend, device: torch.device) -> tuple[str, ...]:
     """The paths to try, nearest first."""
     if backend.path == "auto":
@@ -79,7 +97,7 @@ def run(operator: str, entry: str, backend: Backend, like: Tensor, *arguments: A
         if function is not None and path == "triton":
             _require_triton(like.device)
         if function is not None and (result := function(*arguments)) is not None:
-            record(backend.name_on(path, like.device))
+            record(backend.name_on(path, like.device, getattr(result, "OPTIONS", ())))
             return result
     record("reference")
     return None

@@ -117,6 +117,7 @@ def within_sentences(table: Tensor, lengths: Tensor, boundaries: int) -> Tensor:
 class LogPass(ABC):
     """A `Pass`. Its copy that ran with tangents is its `Slope`."""
 
+    OPTIONS = ("graphs",)
     in_float64 = True
     slope: Tensor
 

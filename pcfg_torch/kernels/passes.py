@@ -22,7 +22,8 @@ class Pass(Protocol):
     """A finished inside pass, holding what its outside pass needs.
 
     It may also have `along(tangents) -> Slope | None`, where `tangents` are finite tensors in the shapes of some
-    of the weights. Without it, second derivatives come from the reference.
+    of the weights. Without it, second derivatives come from the reference. `OPTIONS`, if it has them, are the
+    options of a backend that it heeds.
     """
 
     log_partition: Tensor  # [B], in float64 where the pass knows more digits than the weights' type holds

@@ -105,6 +105,8 @@ class WidthSlope(ScaledSlope):
 class WidthPass(ScaledPass):
     """`rules` are the scaled weights that `kind` reads; the other arguments are those of `ScaledPass`."""
 
+    OPTIONS = ("graphs", "tf32", "bfloat16")
+
     def __init__(
         self,
         kind: type[WidthStep],

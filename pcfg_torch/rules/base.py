@@ -65,6 +65,8 @@ class Rules(ABC):
     WALKS_CHILDREN: ClassVar[bool] = False
     #: The folder of `kernels` that holds the tuned paths, if there are any.
     OPERATOR: ClassVar[str | None] = None
+    #: The symbols that only binarization made. A span that has no other symbol is no constituent.
+    helpers: tuple[int, ...] = ()
     num_symbols: int
     num_nonterminals: int
     root: Tensor

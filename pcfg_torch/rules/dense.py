@@ -67,16 +67,16 @@ class _DenseStep(Step):
         self.word_last = rearrange(binary[..., :n, n:], "... a b t -> ... t (b a)")
 
     def as_children(self, cell: Tensor, width: int) -> tuple[Tensor, Tensor]:
-        if width == 1:  # a word becomes a matrix from its sibling to its parent
-            self.words = cell
-            return self.semiring.matmul(cell, self.word_first), self.semiring.matmul(cell, self.word_last)
+        if width == 1:  # a word becomes a matrix from its sibling to its parent; beside a word, it is itself
+            first, last = (self.semiring.matmul(cell, rules) for rules in (self.word_first, self.word_last))
+            return first, torch.cat([last, cell], -1)
         return cell, cell
 
     def combine(self, lefts: list[Tensor], rights: list[Tensor]) -> Tensor:
         matmul, n = self.semiring.matmul, self.size
-        first, last = lefts[0].unflatten(-1, (-1, n)), rights[-1].unflatten(-1, (-1, n))
+        first, last = lefts[0].unflatten(-1, (-1, n)), rights[-1][..., : n * n].unflatten(-1, (n, n))
         if len(lefts) == 1:
-            return matmul(self.words[..., 1:, None, :], first[..., n:, :]).squeeze(-2)
+            return matmul(rights[0][..., None, n * n :], first[..., n:, :]).squeeze(-2)
         terms = [
             matmul(rights[0].unsqueeze(-2), first[..., :n, :]).squeeze(-2),
             matmul(lefts[-1].unsqueeze(-2), last).squeeze(-2),

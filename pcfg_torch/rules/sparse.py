@@ -1,5 +1,6 @@
 """Rules as lists: treebank grammars and grammar files, with thousands of symbols and unary rules."""
 
+from collections.abc import Iterable
 from functools import cached_property
 from math import inf
 
@@ -28,6 +29,7 @@ class SparseRules(Rules):
         binary_index: rows (parent, left, right), each at most once, with their log-weights in `binary`.
         root: the log-weight of each symbol at the top of a tree.
         unary_index: rows (parent, child), each at most once, with their log-weights in `unary`.
+        helpers: the symbols that only binarization made. A span that has no other symbol is no constituent.
     """
 
     OPERATOR = "sparse"
@@ -40,11 +42,13 @@ class SparseRules(Rules):
         root: Float[Tensor, "*batch S"],
         unary_index: Int[Tensor, "U 2"] | None = None,
         unary: Float[Tensor, "*batch U"] | None = None,
+        *,
+        helpers: Iterable[int] = (),
     ) -> None:
         if (unary_index is None) != (unary is None):
             raise ValueError("give unary_index and unary together")
         self.binary, self.root, self.unary = binary, root, root.new_zeros(0) if unary is None else unary
-        self.binary_index = binary_index
+        self.binary_index, self.helpers = binary_index, tuple(helpers)
         self.unary_index = binary_index.new_zeros(0, 2) if unary_index is None else unary_index
         (self.num_symbols,) = self._read_sizes("root", "[S]")
         self.num_nonterminals = self.num_symbols

@@ -16,6 +16,15 @@ from tests.chart.test_chart import dense
 from tests.chart.test_contract import CASES, gradients, make
 
 BACKENDS = pytest.mark.parametrize("backend", ["auto", "tensor", "reference"])
+PLACES = pytest.mark.parametrize(
+    ("device", "backend"),
+    [
+        ("cpu", "auto"),
+        ("cpu", "reference"),
+        ("sim", "auto"),
+        pytest.param("cuda", "auto", marks=pytest.mark.cuda),
+    ],
+)
 NAMES = ["dense", "low-rank", "simple", "sparse", "spans-labelled", "chain", "dependencies-cubic"]
 
 
@@ -45,18 +54,67 @@ def test_a_weight_changed_in_place_gives_consistent_values(mode):
         assert_close(chart.log_prob(best), pt.Chart(pt.DenseRules(binary, root), emissions).log_prob(best))
 
 
-@BACKENDS
+@PLACES
 @pytest.mark.parametrize("mask", [-1e9, -1e30, torch.finfo(torch.float32).min])
-def test_a_sentence_whose_every_tree_is_masked_takes_the_least_masked_ones(mask, backend):
-    binary, root, emissions = inputs = dense()
+def test_a_sentence_whose_every_tree_is_masked_takes_the_least_masked_ones(mask, device, backend):
+    binary, root, emissions = inputs = [weight.to(device) for weight in dense()]
     paid = torch.zeros(2, 6, 6)
     paid[0, 0, 5] = 1  # by every tree
     paid[0, 1, 3] = mask > -1e38  # by some
-    masked = pt.Chart(pt.DenseRules(binary, root), emissions, None, paid * mask, backend=backend)
+    masked = pt.Chart(pt.DenseRules(binary, root), emissions, None, (paid * mask).to(device), backend=backend)
     exact = pt.Chart(pt.DenseRules(binary, root), emissions, forbidden=[[(1, 3)] * (mask > -1e38), []])
-    assert_close(masked.log_partition[0], torch.tensor(mask))
+    assert_close(masked.log_partition[0].cpu(), torch.tensor(mask))
     assert_close(*(torch.autograd.grad(chart.log_partition.sum(), inputs) for chart in (masked, exact)))
     assert_close(masked.entropy, exact.entropy)
+    assert masked.topk(3) == exact.topk(3)
+    if mask > -1e38:  # a tree that pays one mask more is that much less likely
+        other = pt.Chart(pt.DenseRules(binary, root), emissions, required=[[(1, 3)], []]).viterbi()
+        assert_close(masked.log_prob(other)[0].cpu(), torch.tensor(mask))
+
+
+ONE_WORD = {  # the places of all the weights of the second word of the first sentence
+    "dense": {"emissions": (0, 1)},
+    "low-rank": {"emissions": (0, 1)},
+    "sparse": {"emissions": (0, 1)},
+    "spans-labelled": {"label_scores": (0, 1, 2)},
+    "chain": {"emissions": (0, 1)},
+    "dependencies-cubic": {"arcs": (0, slice(None), 1), "root": (0, 1)},
+    "lexicalized": {"emissions": (0, 1)},
+    "bilexical": {"words": (0, 1), "root": (0, 1)},
+}
+
+
+@PLACES
+@pytest.mark.parametrize(
+    ("dtype", "mask"),
+    [(torch.float32, -1e9), (torch.float32, torch.finfo(torch.float32).min), (torch.float64, -1e12)],
+)
+@pytest.mark.parametrize("name", ONE_WORD)
+def test_a_mask_on_all_the_weights_of_a_word_changes_only_the_sums(name, dtype, mask, device, backend):
+    case = make(name, lengths=(4, 3), zeros=0.0)
+    masked = {key: weight.detach().to(dtype, copy=True) for key, weight in case.weights.items()}
+    plain = {key: weight.clone() for key, weight in masked.items()}
+    for key, place in ONE_WORD[name].items():
+        masked[key][place] += mask
+        plain[key][place] = masked[key][place] - mask  # with the digits that are left
+    chart, exact = (
+        case.chart({k: w.to(device) for k, w in masked.items()}, backend=backend),
+        case.chart(plain),
+    )
+    other = case.chart({key: (weight / 2).to(device) for key, weight in plain.items()}, backend=backend)
+    halved, close = (
+        case.chart({k: w / 2 for k, w in plain.items()}),
+        partial(assert_close, atol=1e-4, rtol=1e-4),
+    )
+    best, drawn = chart.viterbi(), [row[0] for row in exact.sample(1, torch.Generator().manual_seed(0))]
+    close(exact.score(best), exact.max_score)
+    close(*(exact.score([top[-1] for top in each.topk(3)]) for each in (chart, exact)))
+    close(chart.log_prob(drawn).cpu(), exact.log_prob(drawn))
+    close((chart.labelled_marginals.cpu(), chart.entropy.cpu()), (exact.labelled_marginals, exact.entropy))
+    close((chart.kl(other).cpu(), other.kl(chart).cpu()), (exact.kl(halved), halved.kl(exact)))
+    unmasked = case.chart({key: weight.to(device) for key, weight in plain.items()}, backend=backend)
+    samples = [each.sample(5, torch.Generator().manual_seed(0)) for each in (chart, unmasked)]
+    assert samples[0] == samples[1]
 
 
 @BACKENDS
@@ -96,6 +154,20 @@ def test_inside_times_outside_is_each_symbols_expected_count(name):
             for label, start, end in tree.spans():
                 expected[row, start, end, label] += chance
     assert_close((chart.inside + chart.outside - chart.log_partition[:, None, None, None]).exp(), expected)
+
+
+@pytest.mark.parametrize("name", ["dense-labelled", "low-rank", "sparse", "spans-labelled"])
+def test_outside_values_hold_for_weights_of_any_size(name):
+    case = make(name, lengths=(4, 3), scale=900.0, zeros=0.0)
+    if name == "sparse":
+        case.weights["unary"] = -case.weights["unary"].abs()
+    chart = case.chart(case.weights)
+    expected = torch.full_like(chart.inside, -inf)
+    for row in range(2):
+        for tree, score in case.enumerate(case.weights, row):
+            for label, start, end in tree.spans():
+                expected[row, start, end, label] = torch.logaddexp(expected[row, start, end, label], score)
+    assert_close(chart.inside + chart.outside, expected)
 
 
 def test_outside_values_stand_where_nothing_is_inside():
@@ -148,6 +220,18 @@ def test_charts_in_threads_leave_the_precision_setting_alone(request):
     with ThreadPoolExecutor(4) as pool:
         list(pool.map(work, range(40)))
     assert torch.backends.cuda.matmul.fp32_precision == "tf32"
+
+
+def test_a_chart_does_not_pin_a_precision_that_was_inherited(request):
+    request.addfinalizer(partial(setattr, torch.backends, "fp32_precision", torch.backends.fp32_precision))
+    binary, root, emissions = dense()
+    torch.backends.fp32_precision = "tf32"
+    assert (
+        pt.Chart(pt.DenseRules(binary, root), emissions, backend="tensor+tf32").log_partition.isfinite().all()
+    )
+    assert torch.backends.cuda.matmul.fp32_precision == "tf32"
+    torch.backends.fp32_precision = "ieee"
+    assert torch.backends.cuda.matmul.fp32_precision == torch.backends.mkldnn.matmul.fp32_precision == "ieee"
 
 
 def test_an_evaluated_chart_can_be_copied():

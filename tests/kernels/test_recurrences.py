@@ -19,10 +19,9 @@ from pcfg_torch.recurrence import Recurrence, notation, over
 from tests.chart import test_contract as contract
 from tests.chart.cases import random_weights
 from tests.kernels.without_a_gpu import (
-    Operations,
     compile_for,
+    counted_with_triton,
     in_the_interpreter,
-    kernels_as_one_launch,
     needs_triton,
 )
 from tests.simulated_device import counted
@@ -179,9 +178,10 @@ def test_long_sentences_on_cuda(batch, words, spans):
 def check_triton_in_the_interpreter():
     from pcfg_torch.kernels.recurrence import triton
 
-    with Operations() as operations, kernels_as_one_launch():
-        four_sentences("cpu", "triton")().log_partition.sum().backward()
-    assert operations.kernels <= 30, operations.kernels
+    chart = four_sentences("sim", "triton")
+    with counted_with_triton() as counts:
+        chart().log_partition.sum().backward()
+    assert counts.launches <= 30, counts
     triton._WORTH_A_LAUNCH = 2  # so that several programs share a sentence
     for name in ("dependencies-cubic", "segments"):
         case = contract.make(name, lengths=(3, 2))

@@ -8,16 +8,16 @@ from importlib import import_module
 import pytest
 import torch
 from torch.testing import assert_close
+from torch.utils._python_dispatch import TorchDispatchMode
 
 from pcfg_torch.chart import Chart, DependencyChart, SpanChart
 from pcfg_torch.kernels.runtime import simd
 from pcfg_torch.rules import DenseRules, LowRankRules, SimpleRules, SparseRules
 from tests.chart.cases import random_weights
 from tests.kernels.without_a_gpu import (
-    Operations,
     compile_for,
+    counted_with_triton,
     in_the_interpreter,
-    kernels_as_one_launch,
     needs_triton,
 )
 from tests.simulated_device import counted
@@ -193,6 +193,21 @@ def test_the_sparse_guard_passes_underflow_that_does_not_matter():
     assert_close(*(values_and_gradients(chart, weights, backend) for backend in ("auto", "reference")))
 
 
+class Operations(TorchDispatchMode):
+    """Counts operations, and those of them that on a GPU would wait for it or copy from the host."""
+
+    WAITING = ("_local_scalar_dense", "is_nonzero", "nonzero", "masked_select", "unique", "lift_fresh")
+
+    def __init__(self):
+        super().__init__()
+        self.all = self.waiting = 0
+
+    def __torch_dispatch__(self, operation, types, args=(), kwargs=None):
+        self.all += 1
+        self.waiting += any(name in operation.name() for name in self.WAITING)
+        return operation(*args, **kwargs or {})
+
+
 @pytest.mark.parametrize("kind", [*KINDS, "dependencies"])
 def test_every_width_takes_the_same_operations_and_none_waits(kind):
     counts = []
@@ -222,19 +237,19 @@ def test_bfloat16_products_are_close(scale):
     assert scale > 1 or not torch.equal(rough[0], exact[0])
 
 
-def launches(kind, lengths, backend, device="sim", **sizes):
+def launches(kind, lengths, backend, counted=counted, **sizes):
     weights, chart = random_chart(kind, lengths, **sizes)
-    weights = {name: weight.float().to(device).requires_grad_() for name, weight in weights.items()}
-    with counted() as counts, Operations() as operations:
+    weights = {name: weight.float().to("sim").requires_grad_() for name, weight in weights.items()}
+    with counted() as counts:
         chart(weights, backend).log_partition.sum().backward()
-    return counts if device == "sim" else operations.kernels
+    return counts
 
 
 @pytest.mark.parametrize(("kind", "most"), [("dense", 1200), ("low-rank", 1000), ("simple", 1000)])
 @pytest.mark.parametrize("size", [30, 8], ids=["by-rank", "by-symbol"])
 def test_launches_and_waits(kind, most, size):
     counts = launches(kind, [30, 23, 17, 9], "auto", N=size, T=60)
-    assert counts.launches <= most and counts.waits == 1
+    assert counts.launches <= most and counts.waits == 2  # for the guard, and for finite masks
 
 
 def check_triton_in_the_interpreter():
@@ -248,8 +263,7 @@ def check_triton_in_the_interpreter():
         check(module.replace("factored", "low-rank"), "cpu", "triton", [6], single, N=20, T=2)
 
     for kind, size in (("dense", 30), ("low-rank", 30), ("low-rank", 4), ("simple", 30)):
-        with kernels_as_one_launch():
-            short, long = (launches(kind, [n], "triton", "cpu", N=size) for n in (4, 6))
+        short, long = (launches(kind, [n], "triton", counted_with_triton, N=size).launches for n in (4, 6))
         assert 5 <= (long - short) / 2 <= 10, (kind, short, long)
 
 

@@ -8,52 +8,29 @@ from importlib.util import find_spec
 from unittest.mock import patch
 
 import pytest
-from torch.utils._python_dispatch import TorchDispatchMode
+
+from tests.simulated_device import counted
 
 needs_triton = pytest.mark.skipif(find_spec("triton") is None, reason="needs Triton")
 
 
-class Operations(TorchDispatchMode):
-    """Counts operations, and those of them that on a GPU would wait for it or copy from the host."""
-
-    WAITING = ("_local_scalar_dense", "is_nonzero", "nonzero", "masked_select", "unique", "lift_fresh")
-
-    def __init__(self):
-        super().__init__()
-        self.all = self.waiting = self.kernels = 0
-        self.uncounted, Operations.active = False, self
-
-    def __torch_dispatch__(self, operation, types, args=(), kwargs=None):
-        self.all += 1
-        self.kernels += not (
-            self.uncounted
-            or operation.is_view
-            or "empty" in operation.name()
-            or "_unsafe_view" in operation.name()
-        )
-        self.waiting += any(name in operation.name() for name in self.WAITING)
-        return operation(*args, **kwargs or {})
-
-
 @contextmanager
-def kernels_as_one_launch():
-    """For the active `Operations`, in the interpreter."""
+def counted_with_triton():
+    """`counted`, in the interpreter: a kernel runs on the simulated device's tensors, as one launch."""
     from triton.runtime.interpreter import GridExecutor
 
-    def count_as_one(self, *arguments, **options):
-        Operations.active.uncounted = True
-        run(self, *arguments, **options)
-        Operations.active.uncounted = False
-        Operations.active.kernels += 1
+    def launch(self, *arguments, **options):
+        counts.launches += 1
+        run(self, *(getattr(each, "host", each) for each in arguments), **options)
 
     run = GridExecutor.__call__
-    with patch.object(GridExecutor, "__call__", count_as_one):
-        yield
+    with patch.object(GridExecutor, "__call__", launch), counted() as counts:
+        yield counts
 
 
 def in_the_interpreter(module):
     """Runs the module's `check_triton_in_the_interpreter`. The setting is read as kernels are defined."""
-    code = f"import {module} as tests; tests.check_triton_in_the_interpreter()"
+    code = f"import tests.simulated_device as s, {module} as t; s.register(); t.check_triton_in_the_interpreter()"
     subprocess.run([sys.executable, "-c", code], env={**os.environ, "TRITON_INTERPRET": "1"}, check=True)
 
 

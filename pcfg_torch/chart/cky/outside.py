@@ -1,58 +1,89 @@
-"""Outside values: the derivative of Z by each inside value, which logs cannot give where that value is zero."""
+"""Outside values: the derivative of Z by each inside value, in logs, from the widest spans down.
 
+Each step of the recurrence is linear in one child at a time. Its coefficients are read off as gradients, so they
+stand even where the inside value is zero, and no rule set needs an outside pass of its own.
+"""
+
+from collections.abc import Callable
+from functools import partial
 from math import inf
-from typing import Any
+from typing import TYPE_CHECKING
 
 import torch
 from torch import Tensor
+from torch.nn.functional import pad
 
 from pcfg_torch.chart.query import wants_gradients
 from pcfg_torch.chart.reference import own_variable
-from pcfg_torch.semirings import LOG, Semiring
+from pcfg_torch.semirings import LOG
+
+if TYPE_CHECKING:
+    from pcfg_torch.chart.cky.chart import Chart
+
+_LEAST_SHARE = 1e-100  # that is read at once; its second derivatives must fit float64 too
 
 
-class _Real(Semiring):
-    def convert(self, log_weights: Tensor) -> Tensor:
-        return log_weights.exp()
-
-    def times(self, a: Tensor, b: Tensor) -> Tensor:
-        return a * b
-
-    def sum(self, values: Tensor, dim: int) -> Tensor:
-        return values.sum(dim)
-
-    def star(self, values: Tensor) -> Tensor:
-        return 1 / (1 - values)
-
-    def matmul(self, a: Tensor, b: Tensor) -> Tensor:
-        return torch.einsum("...mk,...kn->...mn", a, b)
-
-    def scatter(self, values: Tensor, index: Tensor, size: int) -> Tensor:
-        return values.new_zeros(*values.shape[:-1], size).index_add(-1, index, values)
-
-
-def outside_values(chart: Any) -> Tensor:
-    """Logs [B, n + 1, n + 1, S] in float64. Each word is scaled so that Z is 1, which keeps long sentences in range."""
+def outside_values(chart: "Chart") -> Tensor:
+    """Logs [B, n + 1, n + 1, S] in float64."""
     differentiable, (_, edges, _) = wants_gradients(chart.weights), chart._parts(False)["span_scores"]
-    per_word = chart._log_partition64.detach().nan_to_num(neginf=0)
-    per_word = (per_word / chart.lengths.to(per_word.device))[:, None, None]
-    places = torch.arange(edges, device=per_word.device)
-    widths = places - places[:, None]
-    with torch.inference_mode(False), torch.enable_grad():
-        weights = {name: own_variable(weight.double()) for name, weight in chart.weights.items()}
-        scaling = own_variable(-per_word * (widths == 1))
-        scaled = weights | {"span_scores": weights.get("span_scores", 0) + scaling}
-        totals, tables = chart._fill(_Real(), scaled, chart.lengths)
-        cells = torch.autograd.grad(totals.sum(), tables.scored, create_graph=differentiable)
-    zeros = [cell <= 0 for cell in cells]
-    logs = [
-        cell.masked_fill(zero, 1).log().masked_fill(zero, -inf)
-        for cell, zero in zip(cells, zeros, strict=True)
-    ]
-    table = chart._square(logs, edges - 1)
-    table = table + (per_word * (chart.lengths.to(widths.device)[:, None, None] - widths))[..., None]
-    if "unary" not in weights:
-        return table
-    # A symbol may also stand under a chain of unary rules, where the label scored is the top one.
-    labels, rules = chart.weights.get("label_scores", table.new_zeros(())), chart._rules(chart.weights)
-    return LOG.plus(table, rules.under_chains(table + labels) - labels.masked_fill(labels == -inf, 0))
+    with torch.inference_mode(False), torch.set_grad_enabled(differentiable):
+        weights = {name: weight.double().clone() for name, weight in chart.weights.items()}
+        table = chart._square(_by_width(chart, weights), edges - 1)
+        if "unary" not in weights:
+            return table
+        # A symbol may also stand under a chain of unary rules, where the label scored is the top one.
+        labels, rules = weights.get("label_scores", table.new_zeros(())), chart._rules(weights)
+        return LOG.plus(table, rules.under_chains(table + labels) - labels.masked_fill(labels == -inf, 0))
+
+
+def _by_width(chart: "Chart", weights: dict[str, Tensor]) -> list[Tensor]:
+    tables, root = chart._fill(LOG, weights, chart.lengths)[1], chart._root(weights)
+    step, longest = chart._rules(weights).step(LOG, chart._backend), len(tables.scored)
+    # By side and width, the outside values of the cells in their form as children.
+    as_child = [[torch.full_like(form, -inf) for form in side] for side in (tables.left, tables.right)]
+    found = []
+    for width in range(longest, 0, -1):
+        starts, symbols, inside = longest - width + 1, chart.rules.symbols_at(width), tables.scored[width - 1]
+        whole = (chart.lengths == width).to(root.device)[:, None, None]
+        terms = [pad(root[:, None, symbols].where(whole, -inf), (0, 0, 0, starts - 1), value=-inf)]
+        for side in (0, 1):
+            form = partial(lambda side, width, cell: step.as_children(cell, width)[side], side, width)
+            terms += _transposed(form, [inside], as_child[side][width - 1])
+        found.append(outside := LOG.plus(*terms))
+        if width == 1:
+            break
+        for name in weights.keys() & {"span_scores", "label_scores"}:
+            scores = weights[name].diagonal(width, 1, 2)[..., :starts]
+            outside = outside + (scores[..., None] if name == "span_scores" else scores.mT[..., symbols])
+        lefts = [tables.left[k - 1][:, :starts] for k in range(1, width)]
+        rights = [tables.right[width - k - 1][:, k:] for k in range(1, width)]
+        by_left = _transposed(lambda *own, others=rights: step.combine([*own], others), lefts, outside)
+        by_right = _transposed(lambda *own, others=lefts: step.combine(others, [*own]), rights, outside)
+        for k, (left, right) in enumerate(zip(by_left, by_right, strict=True), 1):
+            left, right = pad(left, (0, 0, 0, width - k), value=-inf), pad(right, (0, 0, k, 0), value=-inf)
+            as_child[0][k - 1] = LOG.plus(as_child[0][k - 1], left)
+            as_child[1][width - k - 1] = LOG.plus(as_child[1][width - k - 1], right)
+    return found[::-1]
+
+
+def _transposed(linear: Callable[..., Tensor], inputs: list[Tensor], outside: Tensor) -> tuple[Tensor, ...]:
+    """The outside values of the inputs [B, start, k] of a function that is linear for each span.
+
+    The gradient of log Σ exp(probe + c) is a softmax, which gives each c that is near the greatest. Those are then
+    taken out of the probe, until none is left.
+    """
+    sizes, differentiable = [each.shape[-1] for each in inputs], torch.is_grad_enabled()
+    peaks = [each.detach().amax(-1, keepdim=True).nan_to_num(0, 0, 0).expand_as(each) for each in inputs]
+    probe = torch.cat(peaks, -1)
+    found = torch.full_like(probe, -inf)
+    while True:
+        with torch.enable_grad():
+            total = LOG.sum(linear(*(variable := own_variable(probe)).split(sizes, -1)) + outside, -1)[
+                ..., None
+            ]
+            if not total.isfinite().any():
+                return found.where(total < inf, torch.nan).split(sizes, -1)
+            (shares,) = torch.autograd.grad(total.sum(), variable, create_graph=differentiable)
+        clear = (shares > _LEAST_SHARE) & total.isfinite()
+        found = torch.where(clear, shares.where(clear, 1).log() + (total - probe), found)
+        probe = probe.masked_fill(clear | ~clear.any(-1, keepdim=True), -inf)

@@ -73,8 +73,13 @@ class DependencyChart(HeadedRecurrence):
             raise ValueError(f"order must be one of {', '.join(get_args(Order))}; got {order!r}")
         batch, n = root.shape[:2]
         lengths = inputs.checked_lengths(lengths, batch, n)
-        padding = ~inputs.word_mask(lengths, n, root.device)
-        no_arc = padding[:, None] | padding[..., None] | torch.eye(n, dtype=torch.bool, device=root.device)
+        real = inputs.word_mask(lengths, n, torch.device("cpu"))
+        no_arc = ~(real[:, None] & real[..., None]) | torch.eye(n, dtype=torch.bool, device="cpu")
+        padding, no_arc, zeros = (
+            (~real).to(root.device),
+            no_arc.to(root.device),
+            root.new_zeros(2, batch, n, 2, 2),
+        )
         arc_shape = (batch, n, n, 2) if valence else (batch, n, n)
         given = {
             "arcs": (arcs, no_arc, (*arc_shape, *arcs.shape[len(arc_shape) :][:1])),
@@ -85,7 +90,7 @@ class DependencyChart(HeadedRecurrence):
         weights = inputs.span_weights(span_scores, required, forbidden, lengths, root, n)
         for name, (weight, unused, shape) in given.items():
             weights[name] = (
-                root.new_zeros(shape) if weight is None else masked(name, weight, shape, unused, 0)
+                zeros[int(name == "go")] if weight is None else masked(name, weight, shape, unused, 0)
             )
         if order == "either":  # paid when a head turns to its second side
             dtype = torch.promote_types(root.dtype, torch.float32)

@@ -161,7 +161,7 @@ class HeadedChart(HeadedBase):
 
     def _general(self, weights: Weights) -> HypergraphChart:
         chart = HypergraphChart(self._graph, None, self._edge_scores(weights))
-        chart.backend, chart._backend = self.backend, self._backend
+        chart.backend = self.backend
         return chart
 
     def _fill(self, semiring: Semiring, weights: Weights, lengths: Tensor) -> tuple[Tensor, Tensor]:

@@ -115,8 +115,8 @@ class BilexicalChart(LexicalizedBase):
 
         A tree's weight is a sum over its ranks, so this need not be the tree that `viterbi` would find.
         """
-        inputs.require_numbers(self.weights)
-        found = self._best_derivations()
+        with torch.no_grad():
+            found = self._for_walks()._best_derivations()
         ranks: list[dict[int, int]] = [{} for _ in range(len(self.lengths))]
         for tree, word, rank in zip(*(column.tolist() for column in self._used(found)("words")), strict=True):
             ranks[found.sentences[tree]][word] = rank

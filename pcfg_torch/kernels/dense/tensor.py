@@ -9,7 +9,7 @@ import torch
 from einops import rearrange
 from torch import Tensor
 
-from pcfg_torch.kernels.backend import Backend
+from pcfg_torch.kernels.backend import Backend, matmul
 from pcfg_torch.kernels.jets import Jet, Jets, orders, product, times, together
 from pcfg_torch.kernels.passes import Weights
 from pcfg_torch.kernels.scaled import scaled, with_batch
@@ -99,7 +99,7 @@ class DenseStep(WidthStep):
 
     def combine(self, table: Jet, shares: Tensor, width: int) -> Jet:
         if width == 2:
-            return product(torch.matmul, *self._two_words()).at(..., 0, slice(None))
+            return product(matmul, *self._two_words()).at(..., 0, slice(None))
         (pairs, values), inner = self._joined(table, shares, width, with_words=True), self.state["inner"]
         for i, j in orders(pairs, inner) if width > 3 else ():
             total, rows = (
@@ -126,7 +126,7 @@ class DenseStep(WidthStep):
             (words, matrices), d_row = self._two_words(), d_values.at(..., None, slice(None))
             by_matrix, by_word = (
                 product(lambda w, d: w.mT * d, words, d_row),
-                product(lambda d, m: d @ m.mT, d_row, matrices),
+                product(lambda d, m: matmul(d, m.mT), d_row, matrices),
             )
             for order, d_matrices in enumerate(self.d_matrices.parts()):
                 d_matrices[:-1, :, 2 * size :] = by_matrix.parts()[order]

@@ -5,6 +5,7 @@ from math import inf
 import torch
 from torch import Tensor
 
+from pcfg_torch.kernels.backend import matmul
 from pcfg_torch.kernels.hypergraph.graph import NO_CHILD, Hypergraph, Step
 from pcfg_torch.kernels.hypergraph.scaled import ScaledPass, Tables
 from pcfg_torch.kernels.passes import Weights
@@ -32,7 +33,7 @@ class _Pass(ScaledPass):
                 logs += self.edge_scores[step.edge]
             top = MAX.scatter(logs, item_of, len(step.items))
             tables.shares[step.edge] = (logs - top.clamp(min=-1e300)[item_of]).exp_().to(inside.dtype)
-            by_bundle = self.rules[step.entries(len(self.rules))] @ self._children(tables, step)[2]
+            by_bundle = matmul(self.rules[step.entries(len(self.rules))], self._children(tables, step)[2])
             values = _sums(by_bundle[..., 0], step.item_of, len(step.items))
             if self.factors is not None and self.item_peaks is not None:
                 values *= self.factors.flatten(0, 1)[step.items, :size]
@@ -56,11 +57,11 @@ class _Pass(ScaledPass):
             left, right, pairs = self._children(self.tables, step)
             if d_rules is not None:
                 d_rules.index_add_(0, entries.flatten(), (d_values[..., None] * pairs.mT).flatten())
-            d_pairs = (d_values[:, None] @ self.rules[entries]).view(-1, lefts, rights)[step.bundle_of]
+            d_pairs = matmul(d_values[:, None], self.rules[entries]).view(-1, lefts, rights)[step.bundle_of]
             d_pairs *= self.tables.shares[step.edge][:, None, None]
-            d_left = (d_pairs @ right[..., None])[..., 0]
+            d_left = matmul(d_pairs, right[..., None])[..., 0]
             outside[:, :lefts].index_add_(0, step.left, d_left)
-            outside[:, :rights].index_add_(0, step.right, (left[:, None] @ d_pairs)[:, 0])
+            outside[:, :rights].index_add_(0, step.right, matmul(left[:, None], d_pairs)[:, 0])
             if edge_counts is not None:
                 edge_counts[step.edge] = (left * d_left).sum(1)
 

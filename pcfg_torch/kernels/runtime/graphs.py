@@ -1,7 +1,8 @@
-"""Runs a function of tensors as a CUDA graph, captured once for each set of shapes. Not yet run on a GPU."""
+"""Runs a function of tensors as a CUDA graph, captured once for each set of shapes."""
 
 import threading
 from collections.abc import Callable, Hashable, Sequence
+from contextlib import suppress
 from functools import cache, partial
 from itertools import accumulate
 from typing import NamedTuple
@@ -66,13 +67,18 @@ class GraphCache:
             if self._misses_in_a_row > _IDLE_ROUNDS * self._capacity:
                 self._start_afresh()
             results = function(*settings, tensors)
-            if len(self._graphs) < self._capacity:
-                self._graphs[key] = self._capture(partial(function, *settings), tensors, results)
+            if key in self._seen and len(self._graphs) < self._capacity:
+                with suppress(torch.OutOfMemoryError):  # The answer is there already.
+                    self._graphs[key] = self._capture(partial(function, *settings), tensors, results)
+            self._seen ^= {key}
             return results
 
     def _start_afresh(self) -> None:
         self._graphs: dict[Hashable, _Graph] = {}
         self._record, self._memory = self._make_recorder(), torch.empty(0, dtype=torch.uint8)
+        self._seen: set[Hashable] = (
+            set()
+        )  # A capture costs several runs, so it waits for a shape to come again.
         self._misses_in_a_row = 0
 
     def _capture(self, function: Callable[[Weights], Weights], tensors: Weights, results: Weights) -> _Graph:
@@ -108,11 +114,17 @@ class _CudaRecorder:
     def __call__(self, work: Work) -> Work:
         graph = torch.cuda.CUDAGraph()
         self.stream.wait_stream(torch.cuda.current_stream())
-        with torch.cuda.stream(self.stream):
-            work()  # compiles kernels for these strides and sets up cuBLAS, which a capture may not do
-        torch.cuda.current_stream().wait_stream(self.stream)
-        with torch.cuda.graph(graph, self.pool, self.stream, capture_error_mode="thread_local"):
-            work()
+        # Unlike `torch.cuda.graph`, this leaves the side stream whatever fails, and empties no cache.
+        try:
+            with torch.cuda.stream(self.stream):
+                work()  # compiles kernels for these strides and sets up cuBLAS, which a capture may not do
+                graph.capture_begin(self.pool, capture_error_mode="thread_local")
+                try:
+                    work()
+                finally:
+                    graph.capture_end()
+        finally:
+            torch.cuda.current_stream().wait_stream(self.stream)
         return graph.replay
 
 
