@@ -174,7 +174,9 @@ class ChainChart(BaseChart[Labels]):
             tuned = self._tuned(
                 {name: weight.detach() for name, weight in self.weights.items()}, self.lengths
             )
-        return self._fill(LOG, self.weights, self.lengths)[1] if tuned is None else tuned.inside_values()
+        if tuned is None or tuned.inexact.any():
+            return self._fill(LOG, self.weights, self.lengths)[1]
+        return tuned.inside_values()
 
     def _best(self) -> list[Labels | None]:
         return [paths[0] if paths else None for paths in self._ranked(1)]

@@ -64,6 +64,11 @@ def hand_down(terms: Tensor, dim: int, counts: Tensor) -> Tensor:
     return found
 
 
+def picked(values: Tensor, index: Tensor) -> Tensor:
+    """`values[..., index]`, several times as fast."""
+    return values.gather(-1, index.expand(*values.shape[:-1], -1))
+
+
 class Bins:
     """Sums over the last axis, with term i going to bin `index[i]`."""
 
@@ -71,11 +76,11 @@ class Bins:
         logs, self.tangents, self.index = terms[:1], terms[1:], index
         self.peaks = logs.new_full((*logs.shape[:-1], size), LOWEST)
         self.peaks.scatter_reduce_(-1, index.expand_as(logs), logs, "amax")
-        self.scaled = (logs - self.peaks[..., index]).exp_()
+        self.scaled = (logs - picked(self.peaks, index)).exp_()
         self.sums = self._summed(self.scaled)
 
     def _summed(self, terms: Tensor) -> Tensor:
-        return torch.zeros_like(self.peaks).index_add_(-1, self.index, terms)
+        return torch.zeros_like(self.peaks).scatter_add_(-1, self.index.expand_as(terms), terms)
 
     def _means(self) -> Tensor:
         return self._summed(self.scaled * self.tangents) / self.sums.clamp(min=1)
@@ -86,9 +91,9 @@ class Bins:
 
     def hand_down(self, counts: Tensor) -> Tensor:
         """The counts of the terms, from those of the bins."""
-        found = (counts / self.sums.clamp(min=1))[..., self.index].mul_(self.scaled)
+        found = picked(counts / self.sums.clamp(min=1), self.index).mul_(self.scaled)
         if len(self.tangents):
-            found[1:].addcmul_(found[:1], self.tangents - self._means()[..., self.index])
+            found[1:].addcmul_(found[:1], self.tangents - picked(self._means(), self.index))
         return found
 
 
@@ -117,7 +122,7 @@ def within_sentences(table: Tensor, lengths: Tensor, boundaries: int) -> Tensor:
 class LogPass(ABC):
     """A `Pass`. Its copy that ran with tangents is its `Slope`."""
 
-    OPTIONS = ("graphs",)
+    OPTIONS: tuple[str, ...] = ("graphs",)
     in_float64 = True
     slope: Tensor
 

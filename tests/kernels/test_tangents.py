@@ -5,9 +5,10 @@ import torch
 from torch.testing import assert_close
 
 from pcfg_torch.chart import ChainChart, Chart
+from pcfg_torch.kernels import dispatch
 from pcfg_torch.rules import SparseRules
 from tests.chart.cases import random_weights
-from tests.kernels.test_tuned import random_chart
+from tests.kernels.test_tuned import random_chart, values_and_gradients
 from tests.simulated_device import counted
 
 PATHS = [("cpu", "auto"), ("cpu", "tensor+graphs"), ("sim", "auto")]
@@ -105,14 +106,14 @@ def test_sparse_launches():
     counts = work_of_log_partition(
         lambda w, _: Chart(SparseRules(index, w["binary"], w["root"]), w["emissions"], LENGTHS), weights
     )
-    assert counts.launches <= 1500 and counts.waits == 0
+    assert counts.launches <= 1500 and counts.waits == 1
 
 
 @pytest.mark.parametrize(("order", "leading"), [(1, 0), (2, 2)])
 def test_chain_launches(order, leading):
     weights, chart = random_chain(LENGTHS, T=12, order=order, leading=leading)
     counts = work_of_log_partition(chart, weights)
-    assert counts.launches <= 843 and counts.waits == 0
+    assert counts.launches <= 843 and counts.waits == 1
 
 
 @pytest.mark.parametrize("walk", [ChainChart.viterbi, ChainChart.sample, lambda chart: chart.topk(3)])
@@ -124,7 +125,13 @@ def test_a_chain_brings_back_only_its_paths(walk):
     assert counts.waits <= 2 and counts.downloaded_bytes <= 3000
 
 
-def test_many_labels_with_shared_transitions_take_matrix_products():
-    weights, chart = random_chain([3, 2], T=800)
-    assert chart(weights, "auto")._tuned(weights, torch.tensor([3, 2])) is None
-    assert chart(weights, "auto").viterbi() == chart(weights, "reference").viterbi()
+@pytest.mark.parametrize("device", ["cpu", "sim", pytest.param("cuda", marks=pytest.mark.cuda)])
+@pytest.mark.parametrize("scale", [1, 400])
+@pytest.mark.parametrize(("labels", "order"), [(600, 1), (75, 2)])
+def test_many_labels_with_shared_transitions_take_matrix_products(labels, order, scale, device):
+    weights, chart = random_chain([4, 1, 3], T=labels, order=order)
+    weights = {name: scale * weight for name, weight in weights.items()}
+    with dispatch.recording() as paths:
+        found = values_and_gradients(chart, weights, "auto", device)
+    assert_close(found, values_and_gradients(chart, weights, "reference"))
+    assert paths == {"tensor"} or scale > 1

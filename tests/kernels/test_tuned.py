@@ -256,6 +256,9 @@ def check_triton_in_the_interpreter():
     single = [torch.float32]
     check("dense", "cpu", "triton", [5, 4], single, scores="plain", N=34, T=2)  # more than a block of symbols
     check("simple", "cpu", "triton", [4], single, N=130, T=2)
+    check(
+        "sparse", "cpu", "triton", [4, 2], single, scores="plain", zeros=0.2, N=9, T=5
+    )  # two blocks of pairs
     for kind in ("dense", "low-rank"):
         check(kind, "cpu", "triton", [5, 1], single, second_order, scores="labelled", N=2, T=3, own=True)
     for module in ("dense", "factored"):  # more splits than a block holds
@@ -282,3 +285,7 @@ def test_triton_kernels_compile(capability):
         for kernel in (value for name, value in vars(module).items() if name.endswith("_kernel")):
             constants = {name: True if name == "ADD" else 32 for name in kernel.arg_names if name.isupper()}
             compile_for(capability, kernel, types, "*fp32", **constants)
+    sparse = import_module("pcfg_torch.kernels.sparse.triton")
+    types |= {"count": "i32", "symbols": "i32", "pairs": "*i64"}
+    for kernel in (sparse.sum_kernel, sparse.hand_down_kernel):
+        compile_for(capability, kernel, types, "*fp64", BLOCK=sparse.PAIRS)

@@ -8,14 +8,12 @@ import torch
 from torch import Tensor
 
 from pcfg_torch.kernels.backend import Backend
-from pcfg_torch.kernels.chain.tensor import ChainPass, suits_gemms
+from pcfg_torch.kernels.chain.tensor import SAFE, ChainPass, suits_gemms
 from pcfg_torch.kernels.logs import LOWEST
 from pcfg_torch.kernels.passes import Weights
 from pcfg_torch.kernels.runtime.cpu import array, in_parallel, kernel, rows_by_thread, without_denormals
 from pcfg_torch.kernels.runtime.simd import exp, lanes, load, padded, pointer, splat, store
 from pcfg_torch.kernels.scaled import scaled
-
-_SAFE = 1e-200  # a sum above this lost nothing that matters to underflow
 
 
 class Chain(NamedTuple):
@@ -57,7 +55,7 @@ def _multiply(chain: Chain, row: int, before: np.ndarray, scratch: Scratch) -> b
     exact = True
     for rest in range(len(sums)):
         for new in range(labels):
-            exact &= sums[rest, new] > _SAFE
+            exact &= sums[rest, new] > SAFE
     return exact
 
 
@@ -122,7 +120,7 @@ def _outside(rows: np.ndarray, chain: Chain, scratch: Scratch, counts: np.ndarra
             _sum(chain, row, position, scratch)
             for rest in range(len(sums)):
                 for new in range(labels):
-                    state, share = rest * labels + new, 1 / max(sums[rest, new], _SAFE)
+                    state, share = rest * labels + new, 1 / max(sums[rest, new], SAFE)
                     per_term[rest, new] = counts[0, row, position, state] * share
                     t_per_term[rest, new] = counts[-1, row, position, state] * share
                     if dual:

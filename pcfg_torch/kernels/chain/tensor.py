@@ -11,12 +11,14 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
-from pcfg_torch.kernels.backend import Backend
+from pcfg_torch.kernels.backend import Backend, matmul
 from pcfg_torch.kernels.logs import DUALS, LogPass, hand_down, resized
 from pcfg_torch.kernels.passes import Weights
 from pcfg_torch.kernels.runtime import graphs
+from pcfg_torch.kernels.scaled import scaled
 
 _MOST_TERMS = 2**20  # in the sums of one position
+SAFE = 1e-200  # a sum above this lost nothing that matters to underflow
 _AXES = {"transitions": 4, "emissions": 3, "start": 2, "end": 2}
 
 
@@ -115,14 +117,63 @@ class ChainPass(LogPass):
         return resized(self.table[:1], self.weights["emissions"].shape[1], 1)[0]
 
 
+class GemmChainPass(ChainPass):
+    """Shared transitions between many states, as matrix products of scaled numbers, for first order.
+
+    Its guard doubts a sentence in which a state that can be reached has a sum near underflow.
+    """
+
+    OPTIONS = ()
+
+    def __init__(self, weights: Weights, lengths: Tensor, backend: Backend, order: int) -> None:
+        super().__init__(weights, lengths, backend, order)
+        self.inexact = self.doubtful.cpu()
+
+    def along(self, tangents: Weights) -> None:  # type: ignore[override]
+        return None
+
+    def _scaled(self, cells: Tensor) -> tuple[Tensor, Tensor]:
+        """States [B, state] as [rest, B, oldest], over their peaks; and the logs of those."""
+        return scaled(cells.unflatten(-1, (self.steps.shape[-1], -1)).permute(2, 0, 1), 1)
+
+    def _fill(self, first: Tensor) -> Tensor:
+        steps = self.steps[0, 0, 0].unflatten(0, (self.steps.shape[-1], -1)).permute(1, 2, 0)
+        (matrices, lifts), cells = scaled(steps, 1), [first[0]]
+        self.matrices, allowed = matrices.mT, (steps > -inf).mT.float()  # [rest, oldest, new]
+        going = (torch.arange(self.emissions.shape[2], device="cpu")[:, None] < self.lengths).to(first.device)
+        self.doubtful = torch.zeros_like(going[0])
+        for position in range(1, int(self.lengths.max())):
+            before, peaks = self._scaled(cells[-1])
+            sums, known = matmul(before, self.matrices), cells[-1].view(-1, *steps.shape[::-2]) > -inf
+            lost = (sums < SAFE) & (matmul(known.permute(2, 0, 1).float(), allowed) > 0)
+            self.doubtful |= lost.any(2).any(0) & going[position]
+            sums = (
+                sums.log_().add_(peaks[..., None]).add_(lifts[:, None]).add_(self.emissions[0, :, position])
+            )
+            cells.append(sums.transpose(0, 1).flatten(1))
+        return torch.stack(cells, 1)[None]
+
+    def _count(self, counts: Tensor, count_steps: bool) -> tuple[Tensor, Tensor]:
+        by_step, (rest, _, labels) = torch.zeros_like(self.matrices), self.matrices.shape
+        for position in range(counts.shape[2] - 1, 0, -1):
+            before = self._scaled(self.table[0, :, position - 1])[0]
+            own = counts[0, :, position].unflatten(-1, (rest, labels)).transpose(0, 1)
+            ratios = own / matmul(before, self.matrices).clamp_(min=SAFE)
+            counts[0, :, position - 1] += (
+                (before * matmul(ratios, self.matrices.mT)).permute(1, 2, 0).flatten(1)
+            )
+            if count_steps:
+                by_step += matmul(before.mT, ratios)
+        return counts, (by_step * self.matrices).transpose(0, 1).flatten(0, 1)[None, None]
+
+
 def suits_gemms(weights: Weights, order: int) -> bool:
-    """Many labels with shared transitions are best left to the reference, whose sums are matrix products."""
     transitions = weights["transitions"]
     return transitions.dim() == order + 1 and len(weights["emissions"]) * transitions.numel() > _MOST_TERMS
 
 
-def inside_pass(weights: Weights, lengths: Tensor, backend: Backend, order: int) -> ChainPass | None:
-    return None if suits_gemms(weights, order) else ChainPass(weights, lengths, backend, order)
+def inside_pass(weights: Weights, lengths: Tensor, backend: Backend, order: int) -> ChainPass:
+    return (GemmChainPass if suits_gemms(weights, order) else ChainPass)(weights, lengths, backend, order)
 
 
 # Walks. Each returns labels [B, k, n] on the device, with -1 where there is no such path.

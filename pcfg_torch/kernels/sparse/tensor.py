@@ -19,6 +19,7 @@ from pcfg_torch.kernels.logs import (
     LogPass,
     children,
     hand_down,
+    picked,
     resized,
     spans_of,
     within_sentences,
@@ -28,29 +29,42 @@ from pcfg_torch.kernels.runtime import graphs
 from pcfg_torch.kernels.sparse.rule_list import Closure, RuleList, chain_weights
 
 
-def _splits(tensors: Weights, table: Tensor, width: int) -> Tensor:
-    """[rows, B, start, split, pair of children]"""
-    (left, right), (first, second) = children(table, width), tensors["pairs"]
-    return left[..., first].add_(right[..., second])
+class Splits:
+    """The `sums` [rows, B, start, pair] over the splits of one width's spans, for each of the `pairs` [2, pair]."""
+
+    def __init__(self, pairs: Tensor, table: Tensor, width: int) -> None:
+        self.pairs, self.width = pairs, width
+        left, right = (picked(side, own) for side, own in zip(children(table, width), pairs, strict=True))
+        self.terms = left.add_(right)
+        self.sums = DUALS.sum(self.terms, -2)
+
+    def hand_down(self, counts: Tensor, nodes: Tensor) -> None:
+        """Adds the counts of the sums to those of the children. It uses up the terms."""
+        shares = self.terms.sub_(self.sums.clamp(min=LOWEST)[..., None, :])
+        found = shares[:1].exp_() * counts[..., None, :]
+        if len(found) > 1:
+            found[1:].addcmul_(found[:1], shares[1:])
+        for child, symbols in zip(children(nodes, self.width), self.pairs, strict=True):
+            child.scatter_add_(-1, symbols.expand_as(found), found)
 
 
 def _apply(tensors: Weights, name: str, sources: Tensor) -> Bins:
     """The named rules' sums for each symbol, from their sources [rows, B, start, ...]."""
     target, source = tensors[f"{name} index"]
-    return Bins(sources[..., source].add_(tensors[name][:, :, None]), target, tensors["root"].shape[-1])
+    return Bins(picked(sources, source).add_(tensors[name][:, :, None]), target, tensors["root"].shape[-1])
 
 
 def _gathered(tensors: Weights, name: str, sources: Tensor, counts: Tensor) -> Tensor:
     """The counts of the sources, from those of the named rules."""
-    return torch.zeros_like(sources).index_add_(-1, tensors[f"{name} index"][1], counts)
+    return torch.zeros_like(sources).scatter_add_(-1, tensors[f"{name} index"][1].expand_as(counts), counts)
 
 
-def inside(tensors: Weights) -> Weights:
+def inside(kind: type[Splits], tensors: Weights) -> Weights:
     scores, direct = tensors["scores"], tensors["words"]
     table, found = scores.new_zeros(*scores.shape[:4], direct.shape[-1]), {}
     for width in range(1, table.shape[2]):
         if width > 1:
-            direct = _apply(tensors, "binary", DUALS.sum(_splits(tensors, table, width), -2)).totals()
+            direct = _apply(tensors, "binary", kind(tensors["pairs"], table, width).sums).totals()
         closed = direct
         if "chains" in tensors:
             found[f"direct {width}"], closed = direct, _apply(tensors, "chains", direct).totals()
@@ -73,7 +87,7 @@ def _count_unary(tensors: Weights, closed: Tensor, counts: Tensor) -> Tensor:
     return follow("unary", _gathered(tensors, "chains", closed, follow("chains", counts)))[-1].sum(1)
 
 
-def outside(count_binary: bool, count_unary: bool, tensors: Weights) -> Weights:
+def outside(kind: type[Splits], count_binary: bool, count_unary: bool, tensors: Weights) -> Weights:
     table, root = tensors["table"], hand_down(tensors["whole"], -1, tensors["seeds"])
     nodes = torch.zeros_like(table)
     nodes[:, :, 0][:, tensors["sentences"], tensors["lengths"]] = root
@@ -86,20 +100,23 @@ def outside(count_binary: bool, count_unary: bool, tensors: Weights) -> Weights:
                 unary += _count_unary(tensors, chains.totals(), counts)
             counts = _gathered(tensors, "chains", direct, chains.hand_down(counts))
         if width > 1:
-            splits = _splits(tensors, table, width)
-            pairs = DUALS.sum(splits, -2)
-            by_rule = _apply(tensors, "binary", pairs).hand_down(counts)
+            splits = kind(tensors["pairs"], table, width)
+            by_rule = _apply(tensors, "binary", splits.sums).hand_down(counts)
             if count_binary:
                 binary += by_rule[-1].sum(1)
-            splits = hand_down(splits, -2, _gathered(tensors, "binary", pairs, by_rule))
-            for child, symbols in zip(children(nodes, width), tensors["pairs"], strict=True):
-                child.index_add_(-1, symbols, splits)
+            splits.hand_down(_gathered(tensors, "binary", splits.sums, by_rule), nodes)
     return {"root": root[-1], "binary": binary, "unary": unary, "nodes": nodes[-1:], "words": counts[-1:]}
 
 
 class SparseWidthPass(LogPass):
     def __init__(
-        self, weights: Weights, lengths: Tensor, backend: Backend, rules: RuleList, closure: Closure
+        self,
+        weights: Weights,
+        lengths: Tensor,
+        backend: Backend,
+        rules: RuleList,
+        closure: Closure,
+        kind: type[Splits] = Splits,
     ) -> None:
         pairs, pair_of_rule = rules.child_pairs
         indices = {
@@ -114,7 +131,7 @@ class SparseWidthPass(LogPass):
             indices["unary index"] = closure.pairs.T[:, : weights["unary"].shape[-1]]
         device = weights["root"].device
         self.indices = {name: torch.tensor(index, device=device) for name, index in indices.items()}
-        self.closure, self.symbols = closure, rules.symbols
+        self.closure, self.symbols, self.kind = closure, rules.symbols, kind
         super().__init__(weights, lengths, backend)
 
     def _inside(self) -> Tensor:
@@ -132,11 +149,11 @@ class SparseWidthPass(LogPass):
         if "chains index" in tensors:
             chains = chain_weights(self.closure, DUALS, tensors["unary"], self.weights["unary"])
             tensors["chains"] = pad(chains, (0, self.symbols))
-        self.tensors = tensors | graphs.run(self.backend, inside, (), tensors)
+        self.tensors = tensors | graphs.run(self.backend, inside, (self.kind,), tensors)
         return self.tensors["total"]
 
     def _outside(self, seeds: Tensor, names: Collection[str]) -> Weights:
-        wanted = "binary" in names, "unary" in names
+        wanted = self.kind, "binary" in names, "unary" in names
         counts = graphs.run(self.backend, outside, wanted, self.tensors | {"seeds": seeds})
         _, longest, tags = self.weights["emissions"].shape
         counts["emissions"] = resized(counts["words"][..., -tags:], longest, 1)[0]
