@@ -120,6 +120,10 @@ def is_traced(tensor: Tensor) -> bool:
 
 
 def _gemm(a: Tensor, b: Tensor) -> Tensor:
+    terms = prod(torch.broadcast_shapes(a[..., None].shape, b[..., None, :, :].shape))
+    if a.shape[-1] == 1 or terms in (a.numel(), b.numel()):
+        # It or its gradient is an outer product, for which torch on CUDA would need a C compiler.
+        return (a[..., None] * b[..., None, :, :]).sum(-2)
     return torch.einsum("...mk,...kn->...mn", a, b)  # unlike matmul, never copies a broadcast operand
 
 

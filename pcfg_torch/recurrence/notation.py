@@ -215,15 +215,14 @@ class Recurrence:
             read = step.view(window, self._uses)
             read[...] = read | _READ
         uses = step.view(step.target, self._uses)
-        cells = step.target.offset + sum(
-            stride * place
-            for stride, place in zip(step.target.strides, np.indices(uses.shape, sparse=True), strict=True)
-        )
+        cells = np.array(step.target.offset)
+        for size, stride in zip(uses.shape, step.target.strides, strict=True):
+            cells = cells[..., None] + stride * np.arange(size)
         if step.target.repeats:
             distinct, times = np.unique(cells, return_counts=True)
             self._uses[distinct[times > 1]] |= _WRITTEN
         if uses.any():
-            cell = int(np.asarray(cells)[uses > 0][0])
+            cell = int(cells[uses > 0][0])
             place = ", ".join(map(str, np.unravel_index(cell - table.cells.start, table.shape)))
             raise ValueError(
                 f"{table.name}[{place}] is assigned twice; join its terms with +, in one assignment"

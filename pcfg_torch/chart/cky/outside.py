@@ -15,6 +15,7 @@ from torch.nn.functional import pad
 
 from pcfg_torch.chart.query import wants_gradients
 from pcfg_torch.chart.reference import own_variable
+from pcfg_torch.rules.sparse import SparseRules
 from pcfg_torch.semirings import LOG
 
 if TYPE_CHECKING:
@@ -29,10 +30,10 @@ def outside_values(chart: "Chart") -> Tensor:
     with torch.inference_mode(False), torch.set_grad_enabled(differentiable):
         weights = {name: weight.double().clone() for name, weight in chart.weights.items()}
         table = chart._square(_by_width(chart, weights), edges - 1)
-        if "unary" not in weights:
+        if not isinstance(rules := chart._rules(weights), SparseRules):
             return table
         # A symbol may also stand under a chain of unary rules, where the label scored is the top one.
-        labels, rules = weights.get("label_scores", table.new_zeros(())), chart._rules(weights)
+        labels = weights.get("label_scores", table.new_zeros(()))
         return LOG.plus(table, rules.under_chains(table + labels) - labels.masked_fill(labels == -inf, 0))
 
 

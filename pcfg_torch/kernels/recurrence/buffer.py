@@ -58,7 +58,8 @@ class Buffer:
 
 def _forwards(cells: Tensor, step: Step, window: Window) -> tuple[Tensor, list[int]]:
     """A view of a window with its axes that run backwards turned round, and those axes."""
-    offset, sizes, strides, backwards = window.offset, [len(cells)], [cells.shape[1]], []
+    offset, sizes, strides = window.offset, [len(cells)], [cells.shape[1]]
+    backwards: list[int] = []
     for size, stride in zip(step.sizes, window.strides, strict=True):
         if stride < 0:
             offset, backwards = offset + stride * (size - 1), [*backwards, len(sizes)]

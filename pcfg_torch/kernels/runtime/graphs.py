@@ -20,7 +20,7 @@ _IDLE_ROUNDS = 16
 
 
 def run(
-    backend: Backend, function: Callable[..., Weights], settings: tuple[Hashable, ...], tensors: Weights
+    backend: Backend, function: Callable[..., Weights], settings: tuple[object, ...], tensors: Weights
 ) -> Weights:
     """`function(*settings, tensors)`, which must neither change its arguments nor wait for the device."""
     like = next(iter(tensors.values()))
@@ -52,7 +52,7 @@ class GraphCache:
         self._start_afresh()
 
     def run(
-        self, function: Callable[..., Weights], settings: tuple[Hashable, ...], tensors: Weights
+        self, function: Callable[..., Weights], settings: tuple[object, ...], tensors: Weights
     ) -> Weights:
         key = function, settings, *((name, tensor.shape, tensor.dtype) for name, tensor in tensors.items())
         with self._lock:
