@@ -67,10 +67,8 @@ def all_trees(length, leaves, binary, unary, root, span):
     return [(tree, score + root[tree.label]) for tree, score in tops(0, length) if tree.label < len(root)]
 
 
-def top_spans(tree):
-    return [
-        (start, end, label) for (start, end), label in {s[1:]: s[0] for s in reversed(tree.spans())}.items()
-    ]
+def labelled_spans(tree):
+    return [(start, end, label) for label, start, end in tree.spans()]
 
 
 def span_score(weights, row, start, end, label):
@@ -130,7 +128,7 @@ def grammar_case(kind, generator, lengths, scale, zeros, per_sentence=False, sco
             partial(span_score, w, row),
         )
 
-    return Case(weights, chart, enumerate_trees, top_spans)
+    return Case(weights, chart, enumerate_trees, labelled_spans)
 
 
 def span_case(generator, lengths, scale, zeros, labels=None):
@@ -143,7 +141,7 @@ def span_case(generator, lengths, scale, zeros, labels=None):
 
     weights = random_weights(generator, scale, zeros / 2, **{name: shape})
     return Case(
-        weights, lambda w, **options: SpanChart(w[name], lengths, **options), enumerate_trees, top_spans
+        weights, lambda w, **options: SpanChart(w[name], lengths, **options), enumerate_trees, labelled_spans
     )
 
 

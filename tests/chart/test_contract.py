@@ -69,6 +69,7 @@ def test_marginals_entropy_and_log_prob(name):
     case = make(name)
     chart = case.chart(case.weights)
     marginals, entropy = torch.zeros_like(chart.labelled_marginals), torch.zeros_like(chart.entropy)
+    spans = marginals[..., 0].clone()
     picked, log_probs = [None] * 3, torch.full_like(entropy, -inf)
     for row in range(3):
         structures, scores = listed(case, row)
@@ -77,12 +78,14 @@ def test_marginals_entropy_and_log_prob(name):
         for structure, p in zip(structures, log_p.exp().tolist(), strict=True):
             for part in case.parts(structure):
                 marginals[row].numpy()[part] += p
+            for span in {part[:-1] for part in case.parts(structure)}:  # a unary chain is one span
+                spans[row].numpy()[span] += p
         if structures:
             picked[row], log_probs[row] = structures[-1], log_p[-1]
     assert entropy.max() > 0
     assert_close(chart.labelled_marginals, marginals)
     if marginals.dim() == 4:
-        assert_close(chart.span_marginals, marginals.sum(-1))
+        assert_close(chart.span_marginals, spans)
     assert_close(chart.entropy, entropy)
     assert_close(chart.log_prob(picked), log_probs)
 

@@ -249,3 +249,15 @@ def test_every_chart_takes_every_backend_and_the_one_in_use(name):
         expected, named = case.chart(case.weights).log_partition, case.chart(case.weights, backend="tensor")
     assert (taken, named.backend, case.chart(case.weights).backend) == ({"reference"}, "tensor", "auto")
     assert_close(case.chart(case.weights, backend="tensor+graphs+tf32").log_partition, expected)
+
+
+@pytest.mark.parametrize("through_compat", [False, True])
+def test_each_row_of_an_expanded_weight_gets_its_own_gradient(through_compat):
+    binary, root, emissions = dense(batch=3)
+    expanded = binary.expand(3, -1, -1, -1), root.expand(3, -1)
+    if through_compat:
+        totals = pt.compat.SentCFG((emissions, *expanded)).partition
+    else:
+        totals = pt.Chart(pt.DenseRules(*expanded), emissions).log_partition
+    by_rule, by_root = torch.autograd.grad(totals.sum(), expanded)
+    assert_close((by_rule.sum((1, 2, 3)), by_root.sum(1)), (torch.full((3,), 4.0), torch.ones(3)))

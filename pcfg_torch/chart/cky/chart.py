@@ -26,7 +26,7 @@ from pcfg_torch.kernels.passes import Pass, Weights
 from pcfg_torch.rules.base import Cells, Choices, Item, Rules
 from pcfg_torch.rules.factored import LowRankRules
 from pcfg_torch.rules.free import FreeRules
-from pcfg_torch.semirings import LOG, Semiring
+from pcfg_torch.semirings import LOG, Semiring, is_traced
 
 
 class _Tables(NamedTuple):
@@ -42,8 +42,8 @@ class Chart(BaseChart[SpanTree]):
     """The distribution over each sentence's trees under a weighted grammar. Nothing is computed until asked for.
 
     Args:
-        rules: shared by the batch, or one grammar a sentence. A weight made by `expand` counts as shared, so
-            differentiate with respect to the tensor that it was expanded from.
+        rules: shared by the batch, or one grammar a sentence. Sharing is faster than `expand`, which must give
+            each sentence its own gradient.
         emissions: the log-weight of each preterminal at each word. Padding is ignored, even NaN.
         lengths: by default, all n.
         span_scores: added for each constituent [start, end), one-word ones too. With a last axis of symbols, the
@@ -211,9 +211,9 @@ class Chart(BaseChart[SpanTree]):
         return {name: w[0] if self._is_expanded(name, w) else w for name, w in self.weights.items()}
 
     def _is_expanded(self, name: str, weight: Tensor) -> bool:
-        """A leaf that repeats one grammar must still get each sentence's own gradient."""
+        """Whether it only repeats one grammar, and no derivative can tell."""
         repeated = weight.dim() - 1 == self.rules.AXES.get(name) and weight.stride(0) == 0
-        return repeated and not (weight.requires_grad and weight.is_leaf)
+        return repeated and not ((weight.requires_grad and torch.is_grad_enabled()) or is_traced(weight))
 
     def _is_shared(self, name: str, weight: Tensor | np.ndarray) -> bool:
         return weight.ndim == self.rules.AXES.get(name)
@@ -247,7 +247,7 @@ class Chart(BaseChart[SpanTree]):
     @lazy
     def span_marginals(self) -> Float[Tensor, "batch start end"]:
         """The probability that [start, end) is a constituent: that it has a symbol which is no helper."""
-        if not (helpers := set(labelling.helpers_of(self.rules))):
+        if not (helpers := set(self.rules.helpers)):
             return self._expectations(self._parts(labelled=False))["span_scores"]
         return constituent_marginals(
             self, [symbol not in helpers for symbol in range(self.rules.num_symbols)]
@@ -259,7 +259,7 @@ class Chart(BaseChart[SpanTree]):
     ) -> Tensor:
         """One sample a sentence as zeros and ones, with the shape and the gradient of the (labelled) marginals."""
         soft = self.labelled_marginals if labelled else self.span_marginals
-        skipped = () if labelled else set(labelling.helpers_of(self.rules))
+        skipped = () if labelled else set(self.rules.helpers)
         nodes = [
             (row, start, end, symbol)[: soft.dim()]
             for row, trees in enumerate(self.sample(1, generator))
@@ -288,7 +288,7 @@ class Chart(BaseChart[SpanTree]):
         """The log of the total weight of all that can surround a symbol over a span.
 
         `inside + outside - log_partition` is the log of the symbol's expected count there. It is for looking at:
-        it runs on the reference, and on plain float64 numbers, so values 700 nats apart are out of its range.
+        it runs on the reference.
         """
         return self._within_sentences(self._rounded(outside_values(self)))
 
@@ -338,9 +338,9 @@ class Chart(BaseChart[SpanTree]):
         """
         if not isinstance(self.rules, LowRankRules):
             raise ValueError(f"{type(self.rules).__name__} has no ranks, so its best derivation is viterbi()")
-        inputs.require_numbers(self.weights)
         self._require_memory(self._zeros(), self.lengths)
-        return labelling.best_derivations(self)
+        with torch.no_grad():
+            return labelling.best_derivations(self._for_walks())
 
 
 class SpanChart(Chart):
