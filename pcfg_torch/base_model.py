@@ -329,9 +329,8 @@ class Model(nn.Module):
         parts = []
         for rows, chart in self.charts(sentences):
             labels = self.chart_labels(chart) or ()
-            parts.append(
-                (rows, chart.span_marginals if all(labels) else constituent_marginals(chart, labels))
-            )
+            found = chart.span_marginals if all(labels) else constituent_marginals(chart, labels)
+            parts.append((rows, found))
         return by_sentence(parts, list(map(len, sentences)))
 
     def labelled_marginals(

@@ -338,8 +338,7 @@ def chained(seed, backend):
     binary = torch.tensor([[0, 1, 2], [0, 3, 0], [1, 4, 3], [2, 3, 4], [2, 1, 3], [0, 0, 4]])
     unary = torch.tensor([[0, 1], [1, 0], [1, 1], [1, 3], [0, 4], [1, 2]])
     weights = [torch.randn(size, generator=generator, dtype=torch.float64) for size in (6, 5, 6, (2, 3, 2))]
-    rules = SparseRules(binary, weights[0], weights[1], unary, -6 - weights[2].abs())
-    rules.helpers = (2,)
+    rules = SparseRules(binary, weights[0], weights[1], unary, -6 - weights[2].abs(), helpers=[2])
     return Chart(rules, weights[3], [3, 2], backend=backend)
 
 

@@ -39,15 +39,11 @@ class NumberedSymbols(Sequence[str]):
         return 2**31
 
 
-def helpers_of(rules: Rules) -> tuple[int, ...]:
-    return getattr(rules, "helpers", ())
-
-
 def helper_mask(rules: Rules, device: torch.device) -> Tensor:
-    if outside := [symbol for symbol in helpers_of(rules) if not 0 <= symbol < rules.num_symbols]:
+    if outside := [symbol for symbol in rules.helpers if not 0 <= symbol < rules.num_symbols]:
         raise ValueError(f"helpers has {outside[0]}, but there are {rules.num_symbols} symbols")
     mask = torch.zeros(rules.num_symbols, dtype=torch.bool, device="cpu")
-    mask[list(helpers_of(rules))] = True
+    mask[list(rules.helpers)] = True
     return mask.to(device)
 
 
@@ -60,7 +56,7 @@ def span_weights(
     rules: Rules,
 ) -> Weights:
     """As `inputs.span_weights`, but a helper neither makes a required bracket nor breaks a forbidden one."""
-    if not helpers_of(rules) or (required is None and forbidden is None):
+    if not rules.helpers or (required is None and forbidden is None):
         return inputs.span_weights(scores, required, forbidden, lengths, like, rules.num_symbols)
     required = required and [list(spans) for spans in required]  # read twice
     is_helper = helper_mask(rules, like.device)

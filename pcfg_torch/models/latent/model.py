@@ -30,7 +30,7 @@ from pcfg_torch.models.treebank.parser import (
     Candidates,
     TaggedBatch,
     TreebankParser,
-    with_helpers,
+    helpers_among,
 )
 from pcfg_torch.models.treebank.posteriors import LabelledMBR
 from pcfg_torch.rules import SparseRules
@@ -305,5 +305,11 @@ class _Derived:
         root = weights.new_full((nothing,), -torch.inf).index_put_(
             (index[~has_parent, 1],), weights[~has_parent]
         )
-        rules = SparseRules(index[binary], weights[binary], root, index[unary, :2], weights[unary])
-        return with_helpers(rules, self.names)
+        return SparseRules(
+            index[binary],
+            weights[binary],
+            root,
+            index[unary, :2],
+            weights[unary],
+            helpers=helpers_among(self.names),
+        )

@@ -18,7 +18,7 @@ from pcfg_torch.grammars.grammar import unused_name
 from pcfg_torch.models.lexical.unknown_words import Terminals
 from pcfg_torch.models.treebank.inventory import Inventory
 from pcfg_torch.models.treebank.lexicon import Lexicon
-from pcfg_torch.models.treebank.parser import TaggedBatch, TreebankParser, with_helpers
+from pcfg_torch.models.treebank.parser import TaggedBatch, TreebankParser, helpers_among
 from pcfg_torch.models.treebank.settings import TreebankSettings
 from pcfg_torch.optim.tables import Table
 from pcfg_torch.rules import SparseRules
@@ -110,8 +110,14 @@ class TreebankPCFG(TreebankParser):
                 for rows, width in ((self.inventory.rules[:count], 3), (self.inventory.rules[count:], 2))
             )
             detached = weights.detach()
-            rules = SparseRules(binary, detached[:count], root.detach(), unary, detached[count:])
-            self._rules = with_helpers(rules, self.inventory.names)
+            self._rules = SparseRules(
+                binary,
+                detached[:count],
+                root.detach(),
+                unary,
+                detached[count:],
+                helpers=helpers_among(self.inventory.names),
+            )
         return self._rules.with_weights(binary=weights[:count], unary=weights[count:], root=root)
 
     def encode(self, sentences: Sequence[Sentence]) -> TreebankBatch:

@@ -80,8 +80,15 @@ class TreebankParser(Model):
         if self._mixed is None or self._mixed[0] is not own.binary_index:
             binary_index = torch.cat([own.binary_index, other.binary_index + own.num_symbols])
             unary_index = torch.cat([own.unary_index, other.unary_index + own.num_symbols])
-            both = SparseRules(binary_index, binary.detach(), root.detach(), unary_index, unary.detach())
-            self._mixed = own.binary_index, with_helpers(both, self.symbols())
+            both = SparseRules(
+                binary_index,
+                binary.detach(),
+                root.detach(),
+                unary_index,
+                unary.detach(),
+                helpers=helpers_among(self.symbols()),
+            )
+            self._mixed = own.binary_index, both
         return self._mixed[1].with_weights(binary=binary, unary=unary, root=root)
 
     def all_emissions(self, batch: TaggedBatch) -> Float[Tensor, "batch n T"]:
@@ -201,7 +208,7 @@ class TreebankParser(Model):
                 ranks = map(headed_sums(chart, labels), itertools.zip_longest(*trees))
                 scores = list(zip(*ranks, strict=True)) or [()] * len(rows)
             else:
-                sums = sums or TreeSums(cast(Chart, chart).rules, labels)
+                sums = sums or TreeSums(cast(SparseRules, cast(Chart, chart).rules), labels)
                 emissions = (
                     own[:n] for own, n in zip(chart.weights["emissions"], chart.lengths.tolist(), strict=True)
                 )
@@ -309,6 +316,5 @@ def _distinct_trees(
     return [found[row] for row in range(len(sentences))]
 
 
-def with_helpers(rules: SparseRules, names: Sequence[str]) -> SparseRules:
-    rules.helpers = tuple(symbol for symbol, name in enumerate(names) if is_intermediate(name))
-    return rules
+def helpers_among(names: Sequence[str]) -> list[int]:
+    return [symbol for symbol, name in enumerate(names) if is_intermediate(name)]
