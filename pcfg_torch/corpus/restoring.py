@@ -44,7 +44,7 @@ def restore(cleaned: Sentence, predicted: Sentence) -> Sentence:
     if known_tags:
         for index, tag in zip(kept, known_tags, strict=True):
             tags[index] = tag
-    restored = replace(source, tags=tags, relations=None, cleaning=None)
+    restored = replace(source, tags=tags, relations=None)
     tree = predicted.tree
     if not kept:
         tree = flat_tree(restored) if source.words else None

@@ -72,7 +72,7 @@ def read_columns(file: File) -> Items:
 
 
 def is_dependencies(sample: Sample) -> bool:
-    rows = [row for row in sample.rows if len(row) in (3, 4) and row[2].strip().isdecimal()]
+    rows = [row for row in sample.rows if len(row) in (3, 4) and re.fullmatch(r" *\d[\d.E+]*", row[2])]
     is_rooted = any(row[2] == "0" and row[1].isalnum() for row in rows)
     return 2 * len(rows) >= len(sample.rows) and (sample.tabbed or (is_rooted and len(rows) > 1))
 

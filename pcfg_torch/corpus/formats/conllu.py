@@ -29,9 +29,8 @@ def is_conllu(sample: Sample) -> bool:
 
 
 def _names(lines: Sequence[str]) -> tuple[str, ...] | None:
-    return next(
-        (tuple(found[1].split()) for text in lines if text[0] == "#" and (found := _header(text))), None
-    )
+    headers = [found[1] for text in lines if text[0] == "#" and (found := _header(text))]
+    return tuple(headers[0].split()) if headers else None
 
 
 def read_conllu(file: File) -> Items:
@@ -71,43 +70,29 @@ class Writer:
             return ""
         source = sentence.original or sentence
         as_read = _sentence(File(""), list(enumerate(source.conllu or ())))
-        lines = (
-            source.conllu or () if as_read and len(as_read) == len(source) else ()
-        )  # or they are of other words
-        names = _names(lines) or _NAMES
-        is_first, comments = not self.names, [text for text in lines if text[0] == "#" and not _header(text)]
+        as_read = (
+            as_read if as_read and len(as_read) == len(source) else None
+        )  # or they are other words' lines
+        lines = (as_read and as_read.conllu) or ()
+        names, is_first = _names(lines) or _NAMES, not self.names
         if is_first:
             self.names, self.first_file = names, sentence.file
         is_raw = not figures and (sentence.cleaning is None or sentence.cleaning.is_raw)
-        if is_raw and names == self.names and _is_same(sentence, as_read):
-            padding = ["_", "_"] if names is _NAMES else []
-            return paragraph(
-                [text] if text[0] == "#" else (row := split_columns(text)) + padding[: max(0, 10 - len(row))]
-                for text in lines
-                if is_first or not _header(text)
-            )
+        if is_raw and names == self.names and _values(sentence) == _values(as_read):
+            return paragraph(_padded(text, len(names)) for text in lines if is_first or not _header(text))
 
         rows = [dict(zip(names, split_columns(text), strict=False)) for text in lines if text[0] != "#"]
-        rows = _updated(
-            rows or [{"ID": str(n + 1)} for n in range(len(source))], sentence, as_read if lines else None
-        )
+        rows = _updated(rows or [{"ID": str(n + 1)} for n in range(len(source))], sentence, as_read)
         needed = dict.fromkeys(name for row in rows for name, cell in row.items() if cell != "_")
         if lacking := [name for name in needed if name not in self.names]:
             if not is_first:
-                raise sentence.error(
-                    f"the output has no column {lacking[0]}; write each kind of file by itself"
-                )
+                raise sentence.error(f"the output has no column {lacking[0]}; write this file by itself")
             self.names = (*names, *lacking)
+        comments = [text for text in lines if text[0] == "#" and not _header(text)]
         notes = {"sent_id": self._id(sentence, figures.get("rank")), "text": _text(rows), **figures}
         notes |= {f"meta::{name}": value for name, value in (sentence.columns or {}).items()}
-        if (
-            lines
-            and as_read
-            and list(map(plain_brackets, as_read.words)) == list(map(plain_brackets, sentence.words))
-        ):
-            notes = {
-                key: value for key, value in notes.items() if key != "text" or key not in map(_key, comments)
-            }
+        if "text" in map(_key, comments) and _values(sentence)[:1] == _values(as_read)[:1]:
+            del notes["text"]
         header = [f"# global.columns = {' '.join(self.names)}"] * (is_first and self.names is not _NAMES)
         table = ([row.get(name) or "_" for name in self.names] for row in rows)
         return paragraph([*([text] for text in header + _noted(comments, notes)), *table])
@@ -125,18 +110,15 @@ class Writer:
         return unique
 
 
-def _is_same(sentence: Sentence, as_read: Sentence | None) -> bool:
-    def values(each: Sentence) -> tuple[object, ...]:
-        return (
-            list(map(plain_brackets, each.words)),
-            each.tags,
-            each.heads,
-            each.relations,
-            each.xpos,
-            each.id,
-        )
+def _values(each: Sentence | None) -> tuple[object, ...]:
+    """The words, and then the annotation."""
+    if each is None:
+        return ()
+    return list(map(plain_brackets, each.words)), each.tags, each.heads, each.relations, each.xpos, each.id
 
-    return as_read is not None and values(sentence) == values(as_read)
+
+def _padded(text: str, width: int) -> list[str]:
+    return [text] if text[0] == "#" else (row := split_columns(text)) + ["_"] * (width - len(row))
 
 
 def _key(comment: str) -> str:
@@ -162,9 +144,8 @@ def _updated(rows: list[Row], sentence: Sentence, as_read: Sentence | None) -> l
     """The rows, with the sentence's own annotation, and the rest wherever it still holds."""
     source = sentence.original or sentence
     if as_read and (source.heads, source.relations) != (as_read.heads, as_read.relations):
-        rows = [
-            row | {"DEPS": "_"} for row in rows if "." not in row["ID"]
-        ]  # the enhanced graph no longer fits
+        # The enhanced graph no longer fits.
+        rows = [row | {"DEPS": "_"} for row in rows if "." not in row["ID"]]
     if sentence.kept is not None and len(sentence) < len(source):
         rows = _renumbered(rows, sentence.kept)
     relations = sentence.relations or (

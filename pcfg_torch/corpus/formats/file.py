@@ -27,7 +27,7 @@ class Sample:
     def __init__(self, lines: Sequence[str] = ()) -> None:
         self.lines = lines
         self.texts = [
-            text if len(text) < _SAMPLE_WIDTH else f"{text[:_SAMPLE_WIDTH].rpartition(' ')[0]} {text[-20:]}"
+            text if len(text) < _SAMPLE_WIDTH else f"{text[:_SAMPLE_WIDTH]} {text[-20:]}"
             for line in lines
             if (text := line.strip())
         ]

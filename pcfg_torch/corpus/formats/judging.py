@@ -36,6 +36,7 @@ _UNREAD = [
     ("dependency triples", r"^[\w:]+\(\S+-\d+, ", 0.5),
     ("grammar rules", r"^\S+ (-+>|→|::=) ", 0.5),
     ("lines after ids", r"^(#\S*\d\S*\s|\d+:\s|.* \|\|\| )", 0.5),
+    ("no-break spaces in the place of spaces", r"^[^ \t]*[^\W\d]\u00a0[^ \t]*[^\W\d]\u00a0[^ \t]*$", 0.001),
     ("a spreadsheet's quoted cells, which --column 1 reads", r'^"(?=.* [,;] |.*"")\S.*\S"$', 0.001),
 ]
 
@@ -67,11 +68,11 @@ def judge(file: File, context: Context, choices: Collection[str] = FORMATS) -> s
     words, tags = [w for each in trial for w in each.words], [t for each in trial for t in each.tags or ()]
     if _show_annotation(trial, sample, is_bare):
         return name
-    if suffix in SUFFIX_FORMATS or (name != "text" and (context.annotated or suffix in _ANNOTATED_SUFFIXES)):
+    is_expected = suffix in _ANNOTATED_SUFFIXES or (context.annotated and not is_bare)
+    if suffix in SUFFIX_FORMATS or (name != "text" and is_expected):
         return SUFFIX_FORMATS.get(suffix, name)
-    if is_bare or (
-        not is_even and all(map(_is_formal, tokens)) and not most(tags, _WELL_KNOWN.__contains__, 0.4)
-    ):
+    is_formal = not is_even and all(map(_is_formal, tokens))
+    if is_bare or (is_formal and not most(tags, _WELL_KNOWN.__contains__, 0.4)):
         return "text"
     if (knows := context.knows) and not has_cells and (trial or not sample.tabbed):
         lost = list(set(tokens) - set(words)) if trial else [token for token in tokens if not _is_bare(token)]
@@ -131,14 +132,14 @@ def _show_annotation(sentences: Sequence[Sentence], sample: Sample, is_bare: boo
         is_treebank = len(labels) > len(tags) == len(words) >= max(10, 3 * len(trees))
         return is_treebank or _are_well_known(labels, "SNVsnv")
     # Other tags are few and unlike the words. They stand in paragraphs of tabbed rows, or mark full stops.
-    are_tags = 0 < 4 * len(set(tags)) <= 3 * len(set(words)) and not most(
-        pairs, lambda p: p[1] != p[0] and p[1] in words, 0.3
-    )
+    kinds, spellings = set(tags), set(words)
+    are_words = most(pairs, lambda pair: pair[1] != pair[0] and pair[1] in spellings, 0.3)
+    are_tags = 0 < 4 * len(kinds) <= 3 * len(spellings) and not are_words
     stops = [
         each.tags[-1] for each in sentences if each.tags and len(each) > 2 and each.words[-1] in ".?!。।"
     ]
     has_stops = (
-        len(stops) > 1 and len(set(words)) > 9 and not any(w.isalnum() and t in stops for w, t in pairs)
+        len(stops) > 1 and len(spellings) > 9 and not any(w.isalnum() and t in stops for w, t in pairs)
     )
     has_paragraphs = sample.tabbed and 1 < len(sentences) < len(sample.rows)
     return (has_heads or are_tags) and (has_paragraphs or has_stops)
@@ -146,11 +147,8 @@ def _show_annotation(sentences: Sequence[Sentence], sample: Sample, is_bare: boo
 
 def _misreading(name: str, sample: Sample) -> str | None:
     """Why a format that fits might still give the wrong words."""
-    if (
-        name != "text"
-        and sample.tabbed
-        and any(cell in ('""""', '","') for row in sample.rows for cell in row[:2])
-    ):
+    is_quoted = re.compile(r'(.*\t)?("{4}|","|"\S+"\t"\S+")\t').match
+    if name != "text" and sample.tabbed and any(map(is_quoted, sample.data)):
         return "a spreadsheet seems to have quoted some words; save the file with no quoting"
     if name in ("brackets", "square"):
         words = [token.rstrip(")]") for token in sample.tokens[:200] if token[0] not in "([)]+"]

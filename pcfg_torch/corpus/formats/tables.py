@@ -3,7 +3,7 @@
 import csv
 import re
 from collections.abc import Iterator, Sequence
-from itertools import zip_longest
+from contextlib import suppress
 
 from pcfg_torch.corpus.formats.file import File, Sample, most
 from pcfg_torch.errors import InputError
@@ -18,20 +18,19 @@ _is_usual_name = re.compile(rf"(.*[ _.])?({_USUAL})s?\d?", re.IGNORECASE).fullma
 
 
 def _split(sample: Sample, delimiter: str) -> list[list[str]]:
-    lines = [text for text in sample.data if text.strip(delimiter) and not _named_delimiter(text)]
-    return [next(csv.reader([text.replace("\0", "")], delimiter=delimiter)) for text in lines]
+    lines = (line[:100_000] for line in sample.lines if not (line.startswith("# ") or _named_delimiter(line)))
+    rows: list[list[str]] = []
+    with suppress(csv.Error):
+        rows += (row for row in csv.reader(lines, delimiter=delimiter) if "".join(row).strip())
+    return rows
 
 
 def _is_header(rows: Sequence[Sequence[str]]) -> bool:
     """Whether the first row is of names, one of them a usual one, that do not recur beneath it."""
     names = [cell.strip() for cell in rows[0]]
-    return (
-        all(re.fullmatch(r"([^\W\d].{0,40})?", name) and len(name.split()) < 4 for name in names)
-        and any(map(_is_usual_name, names))
-        and not any(
-            a and a == b for row in rows[1:] if row != rows[0] for a, b in zip(names, row, strict=False)
-        )
-    )
+    cells = [pair for row in rows[1:] if row != rows[0] for pair in zip(names, row, strict=False)]
+    are_names = all(re.fullmatch(r"((?!\d)\w\S*( \S+){0,2})?", name) for name in names)
+    return are_names and any(map(_is_usual_name, names)) and not any(a and a == b for a, b in cells)
 
 
 def first_row(sample: Sample, named: bool = False) -> list[str]:
@@ -39,17 +38,17 @@ def first_row(sample: Sample, named: bool = False) -> list[str]:
     for delimiter in (each for each in _DELIMITERS if each in "".join(sample.data[:5])):
         rows = _split(sample, delimiter)
         title = next((index for index, row in enumerate(rows[:5]) if sum(map(bool, row)) > 1), len(rows))
-        rows = rows[title:]
-        if len(rows) > 1 and most(rows, lambda row, first=rows[0]: len(row) == len(first), 0.6):  # type: ignore[misc]
-            is_tight = delimiter == "\t" or all(cell == cell.strip() for cell in rows[0])  # as prose is not
-            is_header = _is_header(rows) and (
-                is_tight or sum(bool(_is_usual_name(c.strip())) for c in rows[0]) > 1
-            )
-            is_amount = delimiter == "," and all(re.match(r"\d{3}\b", cell) for cell in rows[0][1:])  # 1,000
-            if is_header or (
-                is_tight and not (named or title or is_amount) and len(rows) > 1 + (delimiter != "\t")
-            ):
-                return [cell.strip() for cell in rows[0]]
+        if len(rows := rows[title:]) < 2:
+            continue
+        names = [cell.strip() for cell in rows[0]]
+        is_even = most(list(map(len, rows)), len(names).__eq__, 0.6)
+        # Prose has commas too, but beside a space or within a number.
+        is_tight = names == rows[0] and not all(re.match(r"\d{3}\b", name) for name in names[1:])
+        is_table = is_even and (delimiter == "\t" or is_tight)
+        if _is_header(rows) and (is_table or sum(bool(_is_usual_name(name)) for name in names) > 1):
+            return names
+        if is_table and not (named or title) and (delimiter == "\t" or len(rows) * len(names) > 4):
+            return names
     return []
 
 
@@ -88,6 +87,10 @@ def records(file: File, column: str) -> Iterator[Record | InputError]:
     """A header may follow a title. A number that is no column's name counts the columns of a table with no header."""
     lines = list(file.lines)
     heads = {each: _split(file.sample, each)[:5] for each in _DELIMITERS}
+    spellings = [cell.strip() for rows in heads.values() for row in rows[:1] for cell in row]
+    column = next(
+        (each for each in spellings if each.lower() == column.lower() and column not in spellings), column
+    )
 
     def width(delimiter: str) -> tuple[bool, int]:
         rows = heads[delimiter] or [[]]
@@ -126,5 +129,5 @@ def records(file: File, column: str) -> Iterator[Record | InputError]:
             )
             yield file.error(message, number)
         else:
-            cells = [cell for cell, _ in zip_longest(row, header, fillvalue="")]
+            cells = row + [""] * len(header)
             yield number, row[place], {name: cells[index] for index, name in names.items()}
