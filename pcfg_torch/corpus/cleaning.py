@@ -89,7 +89,7 @@ def kept_words(sentence: Sentence, cleaning: Cleaning) -> Sequence[int]:
 
 def clean(sentence: Sentence, cleaning: Cleaning) -> Sentence:
     """Apply all of ``cleaning`` but its length filter. The result may have no words; `restore` undoes it."""
-    return clean_words(clean_annotation(sentence, cleaning), cleaning)
+    return replace(clean_words(clean_annotation(sentence, cleaning), cleaning), cleaning=cleaning)
 
 
 def clean_annotation(sentence: Sentence, cleaning: Cleaning) -> Sentence:
@@ -151,7 +151,7 @@ def clean_words(sentence: Sentence, cleaning: Cleaning) -> Sentence:
         words = [NUMBER if _NUMBER.fullmatch(word) else word for word in words]
     use_xpos = cleaning.tag_column == "xpos" and sentence.xpos is not None
     if tuple(words) == sentence.words and not use_xpos:
-        return replace(sentence, cleaning=cleaning)
+        return sentence
     cleaned = select(sentence, kept, words)
     return replace(
         cleaned,
@@ -159,7 +159,6 @@ def clean_words(sentence: Sentence, cleaning: Cleaning) -> Sentence:
         xpos=None if use_xpos else cleaned.xpos,
         original=sentence if sentence.original is None else sentence.original,
         kept=tuple(kept) if sentence.kept is None else _pick(sentence.kept, kept),
-        cleaning=cleaning,
     )
 
 

@@ -24,6 +24,7 @@ _TREEBANK_TAGS = (
 UNIVERSAL_TAGS = "ADJ ADP ADV AUX CCONJ CONJ DET INTJ NOUN NUM PART PRON PROPN PUNCT SCONJ SYM VERB X"
 WELL_KNOWN_TAGS = frozenset([*_TREEBANK_TAGS.split(), *UNIVERSAL_TAGS.split()])
 _WORD_TAGS = WELL_KNOWN_TAGS - {"PUNCT"}
+_SETTLED = WELL_KNOWN_TAGS | {*PUNCTUATION_TAGS}
 _NO_TAGS = frozenset(("UNK", "_", "-"))  # what parsers that do not tag put in the place of tags
 _AHEAD = 20_000  # sentences
 
@@ -44,26 +45,21 @@ class Marks(Generic[Item]):
     """
 
     def __init__(self, items: Iterable[Item], ahead: int = _AHEAD) -> None:
-        self._rest, self._ahead = iter(items), ahead
         self._waiting: deque[Item] = deque()
         self._pairs: Counter[tuple[str, str]] = Counter()
+        self._rest, self._ahead = _counted(items, self._pairs), ahead
         self._lead: Counter[str] = Counter()  # of marks over other words
-        self._answers: dict[object, bool] = {}
-
-    def _read(self, count: int) -> bool:
-        for item in islice(self._rest, max(0, count - len(self._waiting))):
-            self._waiting.append(item)
-            if isinstance(item, Sentence) and item.tags and not _WORD_TAGS.issuperset(item.tags):
-                self._pairs.update(zip(item.tags, item.words, strict=True))
-        return bool(self._waiting)
+        self._answers: dict[object, bool] = dict.fromkeys(PUNCTUATION_TAGS, True)
 
     def __iter__(self) -> Iterator[Item]:
-        while self._read(1):
-            yield self._waiting.popleft()
+        for item in self._rest:
+            yield item
+            while self._waiting:
+                yield self._waiting.popleft()
 
     def __contains__(self, tag: object) -> bool:
         if tag not in self._answers:
-            self._read(self._ahead)
+            self._waiting += islice(self._rest, max(0, self._ahead - len(self._waiting)))
             while self._pairs:
                 (own, word), count = self._pairs.popitem()
                 self._lead[own] += count if is_punctuation(word) else -count
@@ -71,8 +67,15 @@ class Marks(Generic[Item]):
         return self._answers[tag]
 
     def __reduce__(self) -> tuple[Any, ...]:
-        tags = {*self._lead, *(tag for tag, _ in self._pairs)}
+        tags = {*self._answers, *self._lead, *(tag for tag, _ in self._pairs)}
         return frozenset, ([tag for tag in tags if tag in self],)
+
+
+def _counted(items: Iterable[Item], pairs: Counter[tuple[str, str]]) -> Iterator[Item]:
+    for item in items:
+        if isinstance(item, Sentence) and item.tags and not _SETTLED.issuperset(item.tags):
+            pairs.update(zip(item.tags, item.words, strict=True))
+        yield item
 
 
 def real_words(sentence: Sentence, punctuation_tags: Sequence[str] = PUNCTUATION_TAGS) -> list[int]:

@@ -100,7 +100,7 @@ def read(
         if not item.words and not keep_empty:
             tally.too_short += item.tags is not None  # a tree with no words counts; a blank line does not
             continue
-        object.__setattr__(item, "marks", marks)  # no one else holds it yet
+        object.__setattr__(item, "marks", marks)  # no one else holds it yet, and a copy is slow
         if cleaning is not None:
             length = len(kept_words(item, cleaning))
             if length < cleaning.min_length and (length or not keep_empty):
@@ -111,7 +111,9 @@ def read(
                 continue
         found = found or bool(item.words) or item.tags is not None  # a failed parse is a result too
         tally.sentences += 1
-        yield item if cleaning is None else clean_words(item, cleaning)
+        sentence = item if cleaning is None else clean_words(item, cleaning)
+        object.__setattr__(sentence, "cleaning", cleaning)
+        yield sentence
     tally.discontinuous += notes.counts[DISCONTINUOUS]
     for note in notes:
         _log.warning("%s", note)

@@ -4,6 +4,7 @@ import os
 import re
 from collections import Counter
 from collections.abc import Mapping, Sequence
+from functools import cache
 
 from pcfg_torch.corpus.escapes import escape, plain_brackets
 from pcfg_torch.corpus.formats.file import File, Items, Sample, attempt, most, split_columns, usual_width
@@ -47,14 +48,18 @@ def read_conllu(file: File) -> Items:
 def _sentence(file: File, rows: Rows, widths: range = range(8, 1000)) -> Sentence | None:
     lines = tuple([text for _, text in rows])
     comments = [text for text in lines if text[0] == "#"]
-    if names := _names(comments):
-        if not {"ID", "FORM"} <= set(names):
-            raise file.error("global.columns must name ID and FORM; add them", rows[0][0])
-        widths = range(len(names), len(names) + 1)
-    at = {name: index for index, name in enumerate(names or _NAMES)}.get
-    layout = Layout("CoNLL-U", widths, [at("FORM"), at("UPOS"), at("HEAD"), at("DEPREL")], at("ID"))
+    layout = _layout(_names(comments), widths)
+    if layout.number is None or layout.places[0] is None:
+        raise file.error("global.columns must name ID and FORM; add them", rows[0][0])
     name = next((found[1] for text in reversed(comments) if (found := _sentence_id(text))), None)
-    return sentence_of(file, rows, layout, at("XPOS"), id=name, conllu=lines)
+    return sentence_of(file, rows, layout, id=name, conllu=lines)
+
+
+@cache
+def _layout(names: tuple[str, ...] | None, widths: range) -> Layout:
+    at = {name: index for index, name in enumerate(names or _NAMES)}.get
+    places = [at(name) for name in ("FORM", "UPOS", "HEAD", "DEPREL", "", "XPOS")]
+    return Layout("CoNLL-U", range(len(names), len(names) + 1) if names else widths, places, at("ID"))
 
 
 class Writer:

@@ -20,7 +20,7 @@ _LONGEST = 500
 
 
 class Layout(NamedTuple):
-    """A row's columns. Its word, tag, head, relation and part of a tree are at ``places``, where it has them."""
+    """A row's columns. ``places`` are those of its word, tag, head, relation, part of a tree and second tag."""
 
     name: str
     widths: range
@@ -67,50 +67,45 @@ def _is_comment(text: str, layout: Layout) -> bool:
 def _table(file: File, rows: Rows, layout: Layout) -> tuple[list[list[str]], list[int]]:
     """The fields of each word, and its line. Multiword ranges and empty nodes are not words."""
     table: list[list[str]] = []
-    numbers = []
+    numbers, widths, at = [], layout.widths, layout.number
     for number, text in rows:
         if text[0] in "#-" and (text.startswith("-DOCSTART-") or _is_comment(text, layout)):
             continue
         fields = split_columns(text)
-        counter = "" if layout.number is None else "".join(fields[layout.number : layout.number + 1])
-        if _is_no_word(counter) and len(fields) > 1:
+        counter = fields[at] if at is not None and at < len(fields) else ""
+        is_next = at is None or counter.rpartition("_")[2] == str(len(table) + 1)  # TIGER's 7_1 is a word 1
+        if not is_next and _is_no_word(counter) and len(fields) > 1:
             continue
-        # Where each verb adds a column, one sentence's rows are still alike.
-        widths = (
-            range(len(table[0]), len(table[0]) + 1) if table and layout.widths.stop == MANY else layout.widths
-        )
         if len(fields) not in widths:
             raise file.error(
                 f"expected {widths.start} columns ({layout.name}), and found {len(fields)}; "
                 "is the file truncated, or is there a stray tab? For plain text give --format text",
                 number,
             )
-        # TIGER's 7_1 is word 1 of sentence 7.
-        if layout.number is not None and counter.rpartition("_")[2] != str(len(table) + 1):
+        if not is_next:
             raise file.error(
                 f"expected word number {len(table) + 1}, not {counter[:20]!r}; "
                 "number the words from 1 and put a blank line between sentences",
                 number,
             )
+        if widths.stop == MANY:  # each verb may add a column, but one sentence's rows are alike
+            widths = range(len(fields), len(fields) + 1)
         table.append(fields)
         numbers.append(number)
     return table, numbers
 
 
-def sentence_of(
-    file: File, rows: Rows, layout: Layout, xpos: int | None = None, **fields: Any
-) -> Sentence | None:
+def sentence_of(file: File, rows: Rows, layout: Layout, **fields: Any) -> Sentence | None:
     table, numbers = _table(file, rows, layout)
     if not table:
         return None
     if len(table) > _LONGEST and layout.number is None:
         file.note(f"Sentences of over {_LONGEST} words, which may lack blank lines", table[0][0], numbers[0])
     columns = list(zip(*table, strict=False))
-    places = [*layout.places, None, None, None, None][:5]
-    words, *others = (
-        () if at is None or at >= len(columns) else _values(columns[at]) for at in [*places, xpos]
-    )
-    tags, heads, relations, parts, specific = map(_optional, others)
+    words, *others = [
+        () if at is None or at >= len(columns) else _values(columns[at]) for at in layout.places
+    ]
+    tags, heads, relations, parts, specific = [*map(_optional, others), None, None, None, None][:5]
     if "" in words:
         raise file.error("the word's column is empty", numbers[words.index("")])
     if parts and tags and "(" in "".join(parts):

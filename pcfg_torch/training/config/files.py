@@ -65,12 +65,13 @@ def _read(file: Path, children: tuple[Path, ...]) -> dict[str, Any]:
         raise InputError("this config extends itself", file)
     note_input(file, "config")
     try:
-        raw = yaml.load(file.read_bytes(), _Loader)
+        raw = yaml.load(content := file.read_bytes(), _Loader)
     except OSError as error:
         raise InputError(f"cannot be read: {error.strerror}", file) from None
     except yaml.MarkedYAMLError as error:
         line = error.problem_mark.line + 1 if error.problem_mark else None
-        raise InputError(f"not valid YAML: {error.problem}", file, line) from None
+        advice = "; use plain spaces, not tabs or no-break spaces" * bool(re.search(b"\t|\xc2\xa0", content))
+        raise InputError(f"not valid YAML: {error.problem}{advice}", file, line) from None
     except yaml.YAMLError:
         raise InputError("not UTF-8 text; save the config as UTF-8", file) from None
     if not isinstance(raw, dict):
