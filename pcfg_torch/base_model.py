@@ -357,7 +357,7 @@ class Model(nn.Module):
         """Those of each symbol of a chart; None if its spans have no symbols."""
         if not isinstance(chart, Chart | HeadedChart | LexicalizedChart | BilexicalChart):
             return None
-        count = chart._parts(labelled=True)["label_scores"][-1]
+        count = chart.marginal_shape(labelled=True)[-1]
         return [self.labels_of(name) for name in itertools.islice(self.symbols(), count)]
 
     def why_no_parse(self, sentence: Sentence) -> str | None:

@@ -136,7 +136,7 @@ class SentCFG(_Distribution):
             )
             return total.masked_fill(roots.sum(-1) == 0, -math.inf)
 
-        return self.chart._log_prob(score)
+        return self.chart.log_prob_of(score)
 
     def _parts(self, trees: Sequence[SpanTree | None], shape: Sequence[int]) -> Parts:
         words, preterminals = self.event_shape
@@ -193,7 +193,7 @@ class _CRF(_Distribution):
         """The log-probability of trees given as by `sample`."""
         axes = len(self.event_shape)
         no_tree = ~value.flatten(-axes).any(-1)
-        return self.chart._log_prob(
+        return self.chart.log_prob_of(
             lambda chart: _dot("value", value, self._laid_out(chart.weights), axes).masked_fill(
                 no_tree, -math.inf
             )

@@ -98,17 +98,17 @@ class Log(Semiring):
         return _log(total, total == 0) + peak
 
     def matmul(self, a: Tensor, b: Tensor) -> Tensor:
-        """A GEMM of shifted exponentials; the entries that it leaves too faint are redone as logs."""
+        """A GEMM of shifted exponentials; the entries that it leaves too small are redone as logs."""
         if is_traced(a) or is_traced(b):
             return super().matmul(a, b)
         a_peak, b_peak = _shift(a.detach().amax(-1, keepdim=True)), _shift(b.detach().amax(-2, keepdim=True))
         product = _gemm((a - a_peak).exp(), (b - b_peak).exp())
-        faint = product < torch.finfo(product.dtype).tiny ** (1 / 3)  # so that 1 / product³ is finite
-        result = _log(product, faint) + a_peak + b_peak
-        if not faint.any():
+        tiny = product < torch.finfo(product.dtype).tiny ** (1 / 3)  # so that 1 / product³ is finite
+        result = _log(product, tiny) + a_peak + b_peak
+        if not tiny.any():
             return result
         possible = _gemm((a > -inf).to(a.dtype), (b > -inf).to(b.dtype)) > 0
-        *batch, row, column = where = (faint & possible).nonzero(as_tuple=True)
+        *batch, row, column = where = (tiny & possible).nonzero(as_tuple=True)
         rows = a.expand(*product.shape[:-2], -1, -1)[*batch, row]
         columns = b.mT.expand(*product.shape[:-2], -1, -1)[*batch, column]
         return result.index_put(where, self.sum(rows + columns, -1))

@@ -8,12 +8,12 @@ import torch
 from jaxtyping import Bool, Float
 from torch import Tensor
 
-from pcfg_torch.chart import inputs, masks, reference
+from pcfg_torch.chart import derivatives, inputs, masks, operator, reference
 from pcfg_torch.chart.core import ChartCore
-from pcfg_torch.chart.execution import Evaluation
 from pcfg_torch.chart.forest import Structure
+from pcfg_torch.chart.inputs import Shapes
 from pcfg_torch.chart.query import lazy, query
-from pcfg_torch.chart.reference import Form
+from pcfg_torch.chart.reference import Form, Quantity
 from pcfg_torch.kernels.passes import Weights
 from pcfg_torch.semirings import LOG, Semiring, is_traced
 
@@ -39,10 +39,10 @@ class BaseChart(ChartCore[Structure]):
     @lazy
     def log_partition(self) -> Float[Tensor, " batch"]:
         """The log of the total weight of each sentence's structures; -inf where there is none."""
-        return self._rounded(self._log_partition64)
+        return self._rounded(self.log_partition64)
 
     @lazy
-    def _log_partition64(self) -> Float[Tensor, " batch"]:
+    def log_partition64(self) -> Float[Tensor, " batch"]:
         """Unrounded, for differences that cancel."""
         return self._values()[0]
 
@@ -51,41 +51,40 @@ class BaseChart(ChartCore[Structure]):
     def recomputed(self) -> Bool[Tensor, " batch"]:
         """The sentences that the tuned path's guard sends to a slower, exact path."""
         with torch.no_grad():
-            weights = {name: weight.detach() for name, weight in self.weights.items()}
-            tuned = Evaluation(self, weights, self.lengths, {}).inside_pass()
-        return torch.zeros_like(self.lengths, dtype=torch.bool) if tuned is None else tuned.inexact.cpu()
+            tuned = self.tuned_pass({name: weight.detach() for name, weight in self.weights.items()})
+        return torch.zeros_like(self.lengths, dtype=torch.bool) if tuned is None else tuned.inexact
 
     @query
     def total(self, semiring: Semiring) -> Float[Tensor, "... batch"]:
         """The sum over structures in any semiring, on the reference path."""
         chart = self if semiring is LOG else self._as_sum_of_weights("total")
-        return chart._fill(semiring, chart.weights, self.lengths)[0]
+        return chart.fill(semiring)[0]
 
     # Expectations: all are derivatives of the log partition, and are differentiable in turn
 
     @lazy
     def span_marginals(self) -> Float[Tensor, "batch start end"]:
         """The probability that [start, end) is a constituent."""
-        return next(iter(self._expectations(self._parts(labelled=False)).values()))
+        return next(iter(self.expectations(self._parts(labelled=False)).values()))
 
     @lazy
     def log_span_marginals(self) -> Float[Tensor, "batch start end"]:
         """`span_marginals` in logs, found in float64: -inf where zero, with finite gradients."""
-        marginals = self._in_float64().span_marginals
+        marginals = self.in_float64().span_marginals
         zero = marginals < _LEAST_MARGINAL
         return self._rounded(marginals.masked_fill(zero, 1).log().masked_fill(zero, -inf))
 
     @lazy
     def labelled_marginals(self) -> Float[Tensor, "batch start end label"]:
         """The probability that [start, end) is a constituent with this label (the top one of a unary chain)."""
-        return next(iter(self._expectations(self._parts(labelled=True)).values()))
+        return next(iter(self.expectations(self._parts(labelled=True)).values()))
 
     def expected_counts(self, per_sentence: bool = False) -> Weights:
         """How often each weight is used, by name and in its shape.
 
         Counts of weights that the batch shares are summed over it, unless `per_sentence` adds a batch axis.
         """
-        return self._expectations(self._shapes(per_sentence))
+        return self.expectations(self._shapes(per_sentence))
 
     @lazy
     def entropy(self) -> Float[Tensor, " batch"]:
@@ -107,23 +106,23 @@ class BaseChart(ChartCore[Structure]):
         found = own._from(theirs, form)
         if (light := other._lightened()) is not other:
             found = masks.restored(
-                own._from(light._as_sum_of_weights(question), form), found, other._log_partition64
+                own._from(light._as_sum_of_weights(question), form), found, other.log_partition64
             )
         return self._rounded(found)
 
     def _from(self, other: Self, form: Form) -> Tensor:
-        total, expected = self._values(form, other._compact())
+        total, expected = self._values(form, other.compact_weights())
         found = _at_least_zero(
-            (other._log_partition64 - expected).masked_fill(other._log_partition64 == -inf, inf)
+            (other.log_partition64 - expected).masked_fill(other.log_partition64 == -inf, inf)
         )
         return found.masked_fill(total == -inf, 0)
 
     def _lightened(self) -> Self:
         """The same distribution with lighter masks, if every structure of some sentence pays one."""
-        totals = self._log_partition64
-        if is_traced(totals) or not masks.outweighed(totals.detach().cpu(), self.weights).any():
+        totals = self.log_partition64
+        if is_traced(totals) or masks.outweighed(totals, self.weights) is None:
             return self
-        return self._with_weights(masks.lightened(self._compact()))
+        return self.with_weights(masks.lightened(self.compact_weights()))
 
     def _additive(self, question: str) -> Self:
         """Masks are lightened first, or summing derivations out would round away the weights beside them."""
@@ -135,7 +134,7 @@ class BaseChart(ChartCore[Structure]):
         )
 
     def _for_walks(self) -> Self:
-        return self._lightened() if inputs.require_numbers(self._compact()) > masks.HEAVY else self
+        return self._lightened() if inputs.require_numbers(self.compact_weights()) > masks.HEAVY else self
 
     # Given structures
 
@@ -152,20 +151,20 @@ class BaseChart(ChartCore[Structure]):
     @query
     def log_prob(self, structures: Sequence[Structure | None]) -> Float[Tensor, " batch"]:
         """The log-probability of one structure a sentence."""
-        return self._log_prob(lambda chart: chart.score(structures))
+        return self.log_prob_of(lambda chart: chart.score(structures))
 
-    def _log_prob(self, score: Callable[[Self], Tensor]) -> Tensor:
+    def log_prob_of(self, score: Callable[[Self], Tensor]) -> Tensor:
         """Of whatever `score` scores on a float64 chart."""
 
         def on(chart: Self) -> Tensor:
-            scores = score(chart._in_float64())
-            return -_at_least_zero((chart._log_partition64 - scores).masked_fill(scores == -inf, inf))
+            scores = score(chart.in_float64())
+            return -_at_least_zero((chart.log_partition64 - scores).masked_fill(scores == -inf, inf))
 
         # An inference tensor does not tell whether it has changed since log Z was kept.
         stale = not torch.compiler.is_compiling() and any(w.is_inference() for w in self.weights.values())
-        found = on(chart := self._with_weights(self.weights) if stale else self)
+        found = on(chart := self.with_weights(self.weights) if stale else self)
         if (light := chart._lightened()) is not chart:
-            found = masks.restored(on(light), found, chart._log_partition64)
+            found = masks.restored(on(light), found, chart.log_partition64)
         return self._rounded(found)
 
     # Finding structures
@@ -205,7 +204,7 @@ class BaseChart(ChartCore[Structure]):
         drawn = [structures[0] if structures else None for structures in self.sample(1, generator)]
         parsed = [row for row, structure in enumerate(drawn) if structure is not None]
         ((name, shape),) = self._parts(labelled).items()
-        weights = {key: weight.detach() for key, weight in self._widened({name: shape}).items()}
+        weights = {key: weight.detach() for key, weight in self.widened({name: shape}).items()}
         (hard,) = reference.pull_back(
             lambda probe: [self._score(weights | {name: probe}, drawn)[parsed].sum()],
             [weights[name]],
@@ -213,6 +212,48 @@ class BaseChart(ChartCore[Structure]):
         )
         soft = self.labelled_marginals if labelled else self.span_marginals
         return hard + (soft - soft.detach())
+
+    def _most_expected(
+        self, shapes: Shapes, pooled: Callable[[Weights], Weights] = dict
+    ) -> list[Structure | None]:
+        """MBR: the possible structures whose uses of these weights have the highest total of (`pooled`) marginals."""
+        inputs.require_numbers(self.weights)
+        with torch.no_grad():
+            gains, weights = pooled(self.expectations(shapes)), self.widened(shapes).items()
+            return self.with_weights({k: w.where(w == -inf, gains.get(k, 0)) for k, w in weights})._best()
+
+    # What the queries rest on
+
+    def expectations(self, shapes: Shapes) -> Weights:
+        """The expected counts of the named weights, in these shapes."""
+        weights, seed = self.widened(shapes), self._zeros(len(self.lengths)) + 1
+        _, found = self._call()(Quantity(tuple(weights), (), tuple(shapes)), [*weights.values(), seed])
+        return dict(zip(shapes, found, strict=True))
+
+    def _values(self, form: Form | None = None, tangents: Weights | None = None) -> tuple[Tensor, Tensor]:
+        """Log Z and, from the same inside pass, a form that `Quantity` explains; both [B] in float64."""
+        weights, tangents = self.compact_weights(), tangents or {}
+        shapes = {
+            name: torch.broadcast_shapes(t.shape, weights.get(name, t).shape) for name, t in tangents.items()
+        }
+        if wider := {
+            name: s for name, s in shapes.items() if name not in weights or weights[name].shape != s
+        }:
+            weights = self.widened(wider)
+        call, (total,) = self._call()(Quantity(tuple(weights)), list(weights.values()))
+        if form is None:
+            return total, total
+        steps = [self._rounded(tangent).expand(shapes[name]) for name, tangent in tangents.items()]
+        _, (value,) = call(Quantity(tuple(weights), tuple(tangents), (), form), [*weights.values(), *steps])
+        return total, value
+
+    def _call(self) -> derivatives.AutogradCall:
+        if torch.compiler.is_compiling():
+            return operator.traced_call(self)
+        return derivatives.AutogradCall(self.with_weights({}))
+
+    def _rounded(self, values: Tensor) -> Tensor:
+        return values.to(self.dtype)
 
 
 def _at_least_zero(values: Tensor) -> Tensor:

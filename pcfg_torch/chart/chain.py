@@ -161,21 +161,21 @@ class ChainChart(BaseChart[Labels]):
     # Tuned paths
 
     def _run(self, entry: str, weights: Weights, lengths: Tensor, *arguments: Any) -> Any:
-        return dispatch.run("chain", entry, self._backend, weights["emissions"], weights, lengths, *arguments)
+        return dispatch.run(
+            "chain", entry, self.device_backend, weights["emissions"], weights, lengths, *arguments
+        )
 
     def _tuned(self, weights: Weights, lengths: Tensor) -> Pass | None:
         self._require_memory(4, lengths)
-        return self._run("inside_pass", weights, lengths, self._backend, self.order)
+        return self._run("inside_pass", weights, lengths, self.device_backend, self.order)
 
     def _forward_values(self) -> Tensor:
         """[B, at least the longest length, state]"""
         tuned: Any = None
         if not wants_gradients(self.weights):
-            tuned = self._tuned(
-                {name: weight.detach() for name, weight in self.weights.items()}, self.lengths
-            )
+            tuned = self.tuned_pass({name: weight.detach() for name, weight in self.weights.items()})
         if tuned is None or tuned.inexact.any():
-            return self._fill(LOG, self.weights, self.lengths)[1]
+            return self.fill(LOG)[1]
         return tuned.inside_values()
 
     def _best(self) -> list[Labels | None]:
@@ -188,14 +188,14 @@ class ChainChart(BaseChart[Labels]):
         return super()._ranked(k) if paths is None else self._listed(paths)
 
     def _drawn(self, k: int, seed: int) -> list[list[Labels]]:
-        if self.backend == "reference":
-            return super()._drawn(k, seed)
-        table = self._forward_values().double()
-        numbers = np.random.default_rng(seed).random((k, len(table), int(self.lengths.max())))
-        uniform = torch.from_numpy(numbers.T.copy()).to(table.device)
-        return self._listed(
-            self._run("sampled_paths", self.weights, self.lengths, self.order, table, uniform)
-        )
+        def paths() -> Tensor:
+            table = self._forward_values().double()
+            numbers = np.random.default_rng(seed).random((k, len(table), int(self.lengths.max())))
+            uniform = torch.from_numpy(numbers.T.copy()).to(table.device)
+            return self._run("sampled_paths", self.weights, self.lengths, self.order, table, uniform)
+
+        found = dispatch.attempt(self.device_backend, paths)
+        return super()._drawn(k, seed) if found is None else self._listed(found)
 
     def _listed(self, paths: Tensor) -> list[list[Labels]]:
         rows = zip(paths.tolist(), self.lengths.tolist(), strict=True)

@@ -1,4 +1,4 @@
-"""A batch of weights with its recurrence: the hooks that a structure supplies, and what queries are made from."""
+"""A batch of weights with its recurrence: the hooks that a structure supplies, and how the package calls them."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Sequence
@@ -12,10 +12,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from pcfg_torch.chart import forest, inputs, operator
+from pcfg_torch.chart import forest, inputs
 from pcfg_torch.chart.forest import Forest, Structure
 from pcfg_torch.chart.inputs import Shapes
-from pcfg_torch.chart.reference import Form, Question
 from pcfg_torch.kernels import dispatch
 from pcfg_torch.kernels.backend import Backend
 from pcfg_torch.kernels.passes import Pass, Weights
@@ -23,12 +22,13 @@ from pcfg_torch.semirings import LOG, MAX, Semiring
 
 
 class ChartCore(ABC, Generic[Structure]):
-    """The part of `BaseChart` that holds no query."""
+    """The part of `BaseChart` that holds no query, and all that its passes know of a chart."""
 
     def __init__(self, weights: Weights, lengths: Tensor, shared: Collection[str], backend: str) -> None:
         self.weights, self.lengths = inputs.in_one_precision(weights), lengths
         self.backend = dispatch.resolve(backend)
-        Backend.parse(self.backend)
+        if self.backend != "auto":
+            Backend.parse(self.backend)
         self._shared = tuple((name, weights[name].dim()) for name in shared)
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Self:
@@ -37,7 +37,7 @@ class ChartCore(ABC, Generic[Structure]):
         for weight in (*self.weights.values(), *given.values()):
             if not weight.is_leaf:
                 memo.setdefault(id(weight), weight.clone())
-        chart = self._with_weights(self.weights)
+        chart = self.with_weights(self.weights)
         vars(chart).update(deepcopy(vars(chart), memo))
         return chart
 
@@ -73,19 +73,57 @@ class ChartCore(ABC, Generic[Structure]):
 
     def _best(self) -> list[Structure | None]:
         """`viterbi`, once the weights are checked. This and the next two may be replaced by faster walks."""
-        return self._walk(MAX, forest.best)
+        return self.walk(MAX, forest.best)
 
     def _ranked(self, k: int) -> list[list[Structure]]:
-        return [structures or [] for structures in self._walk(MAX, partial(forest.ranked, k=k))]
+        return [structures or [] for structures in self.walk(MAX, partial(forest.ranked, k=k))]
 
     def _drawn(self, k: int, seed: int) -> list[list[Structure]]:
         random = np.random.default_rng(seed)
-        found = self._walk(LOG, lambda sentence: list(islice(forest.samples(sentence, random), k)))
+        found = self.walk(LOG, lambda sentence: list(islice(forest.samples(sentence, random), k)))
         return [structures or [] for structures in found]
 
-    # What the queries rest on
+    # The hooks, as the package calls them
 
-    def _with_weights(self, weights: Weights) -> Self:
+    def fill(self, semiring: Semiring, weights: Weights | None = None) -> tuple[Tensor, Any]:
+        """The reference recurrence."""
+        return self._fill(semiring, self.weights if weights is None else weights, self.lengths)
+
+    def tuned_pass(self, weights: Weights) -> Pass | None:
+        """Over detached weights; None where the reference must answer."""
+        return dispatch.attempt(self.device_backend, partial(self._tuned, weights, self.lengths))
+
+    def walk(self, semiring: Semiring, visit: Callable[[Forest[Structure]], Any]) -> list[Any]:
+        """Visits each sentence's reference forest; None where there is no parse."""
+        with torch.no_grad():
+            totals, tables = self.fill(semiring)
+            parsed = (totals > -inf).tolist()
+            return [visit(self._forest(tables, row)) if ok else None for row, ok in enumerate(parsed)]
+
+    def marginal_shape(self, labelled: bool) -> tuple[int, ...]:
+        return next(iter(self._parts(labelled).values()))
+
+    def of_rows(self, rows: Tensor) -> Self:
+        """The chart of these sentences alone."""
+        chart = self._for_rows(rows).with_weights(self.select(self.weights, rows))
+        chart.lengths = self.lengths[rows]
+        return chart
+
+    # Weights
+
+    @property
+    def dtype(self) -> torch.dtype:
+        return next(iter(self.weights.values())).dtype
+
+    @property
+    def device(self) -> torch.device:
+        return next(iter(self.weights.values())).device
+
+    @property
+    def device_backend(self) -> Backend:
+        return dispatch.on_device(self.backend, self.device)
+
+    def with_weights(self, weights: Weights) -> Self:
         """A copy with these weights and no kept answers, which is what an autograd graph may hold on to."""
         chart = object.__new__(type(self))
         for name, value in self.__dict__.items():
@@ -94,66 +132,43 @@ class ChartCore(ABC, Generic[Structure]):
         chart.weights = weights
         return chart
 
-    @property
-    def _backend(self) -> Backend:
-        return dispatch.on_device(self.backend, next(iter(self.weights.values())).device)
+    def in_float64(self) -> Self:
+        return self.with_weights({name: w.double() for name, w in self.compact_weights().items()})
 
-    def _in_float64(self) -> Self:
-        return self._with_weights({name: w.double() for name, w in self._compact().items()})
+    def is_shared(self, name: str, weight: Tensor) -> bool:
+        return (name, weight.dim()) in self._shared
+
+    def select(self, tensors: Weights, rows: Tensor) -> Weights:
+        """These sentences' parts of tensors in the weights' shapes."""
+        return {name: w if self.is_shared(name, w) else w[rows] for name, w in tensors.items()}
+
+    def compact_weights(self) -> Weights:
+        """The weights, less any batch axis that only repeats one value."""
+        return self.weights
+
+    def widened(self, shapes: Shapes) -> Weights:
+        """The weights, with the named ones in these shapes; optional ones that are missing are zeros."""
+        named = {name: self.weights.get(name, self._zeros()).expand(shape) for name, shape in shapes.items()}
+        return {**self.compact_weights(), **named}
 
     def _zeros(self, *shape: int) -> Tensor:
         return next(iter(self.weights.values())).new_zeros(shape)
 
-    def _rounded(self, values: Tensor) -> Tensor:
-        return values.to(next(iter(self.weights.values())).dtype)
-
-    def _is_shared(self, name: str, weight: Tensor) -> bool:
-        return (name, weight.dim()) in self._shared
-
-    def _compact(self) -> Weights:
-        """The weights, less any batch axis that only repeats one value."""
-        return self.weights
-
     def _shapes(self, per_sentence: bool) -> Shapes:
         batch = (len(self.lengths),) if per_sentence else ()
         return {
-            name: (*(batch if self._is_shared(name, w) else ()), *w.shape) for name, w in self.weights.items()
+            name: (*(batch if self.is_shared(name, w) else ()), *w.shape) for name, w in self.weights.items()
         }
-
-    def _widened(self, shapes: Shapes) -> Weights:
-        """The weights, with the named ones in these shapes; optional ones that are missing are zeros."""
-        named = {name: self.weights.get(name, self._zeros()).expand(shape) for name, shape in shapes.items()}
-        return {**self._compact(), **named}
 
     def _require_comparable(self, other: Self) -> None:
-        inputs.require_comparable(self, other)
-
-    def _values(self, form: Form | None = None, tangents: Weights | None = None) -> tuple[Tensor, Tensor]:
-        """Log Z and, from the same inside pass, a form that `Question` explains; both [B] in float64."""
-        own, tangents = self._compact(), tangents or {}
-        shapes = {
-            name: torch.broadcast_shapes(t.shape, own.get(name, t).shape) for name, t in tangents.items()
-        }
-        weights = self._widened(
-            {name: s for name, s in shapes.items() if name not in own or own[name].shape != s}
-        )
-        ask, (total,) = operator.asker(self)(Question(tuple(weights)), list(weights.values()))
-        if form is None:
-            return total, total
-        steps = [self._rounded(tangent).expand(shapes[name]) for name, tangent in tangents.items()]
-        _, (value,) = ask(Question(tuple(weights), tuple(tangents), (), form), [*weights.values(), *steps])
-        return total, value
-
-    def _expectations(self, shapes: Shapes) -> Weights:
-        """The expected counts of the named weights, in these shapes."""
-        weights, seed = self._widened(shapes), self._zeros(len(self.lengths)) + 1
-        _, found = operator.asker(self)(
-            Question(tuple(weights), (), tuple(shapes)), [*weights.values(), seed]
-        )
-        return dict(zip(shapes, found, strict=True))
-
-    def _walk(self, semiring: Semiring, visit: Callable[[Forest[Structure]], Any]) -> list[Any]:
-        with torch.no_grad():
-            totals, tables = self._fill(semiring, self.weights, self.lengths)
-            parsed = (totals > -inf).tolist()
-            return [visit(self._forest(tables, row)) if ok else None for row, ok in enumerate(parsed)]
+        """Two charts must weigh the same parts, though either may lack the optional scores."""
+        own, theirs = self._shapes(per_sentence=True), other._shapes(per_sentence=True)
+        optional = [name for labelled in (False, True) for name in self._parts(labelled)]
+        unmatched = [name for name in optional if name not in own or name not in theirs]
+        own, theirs = ({k: v for k, v in shapes.items() if k not in unmatched} for shapes in (own, theirs))
+        same_lengths = torch.compiler.is_compiling() or torch.equal(self.lengths, other.lengths)
+        if type(self) is not type(other) or own != theirs or not same_lengths:
+            raise ValueError(
+                f"the two charts must be of one kind, with equal lengths and shapes; got lengths "
+                f"{self.lengths.tolist()} with {own}, and {other.lengths.tolist()} with {theirs}"
+            )

@@ -1,6 +1,6 @@
 """Makes log Z and its derivatives one differentiable operation, for autograd, torch.func and the compiler.
 
-Each derivative of a question is another question, down to Hessian-vector products. Beyond those, autograd
+Each derivative of a quantity is another quantity, down to Hessian-vector products. Beyond those, autograd
 differentiates the reference.
 """
 
@@ -12,81 +12,100 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.autograd.forward_ad import unpack_dual
 
 from pcfg_torch.chart import reference
-from pcfg_torch.chart.execution import VALUE, Evaluation, ruled_out
-from pcfg_torch.chart.reference import Function, Question
+from pcfg_torch.chart.core import ChartCore
+from pcfg_torch.chart.execution import VALUE, Evaluation
+from pcfg_torch.chart.reference import Function, Quantity
 from pcfg_torch.kernels.backend import full_precision
 from pcfg_torch.kernels.passes import Weights
+from pcfg_torch.semirings import is_traced
 
 Gradients = Sequence[Tensor | None]
 
 
 def evaluate(
-    chart: Any,
-    lengths: Tensor,
-    question: Question,
-    tensors: Sequence[Tensor],
-    known: Evaluation | None = None,
+    chart: ChartCore[Any], quantity: Quantity, tensors: Sequence[Tensor], known: Evaluation | None = None
 ) -> tuple[Evaluation, list[Tensor]]:
     """The answer, with no graph. `known` is an evaluation of the same weights, and tangents if it has any."""
-    weights, tangents, seed = question.unpack([tensor.detach() for tensor in tensors])
-    evaluation = known or Evaluation(chart._with_weights(weights), weights, lengths, tangents, question.form)
-    if evaluation.form != question.form:
-        evaluation = evaluation.along(tangents, question.form)
+    weights, tangents, seed = quantity.unpack([tensor.detach() for tensor in tensors])
+    evaluation = known or Evaluation(chart.with_weights(weights), tangents, quantity.form)
+    if evaluation.form != quantity.form:
+        evaluation = evaluation.along(tangents, quantity.form)
     with torch.no_grad(), full_precision():
-        found = evaluation.answer(seed, question.wanted)
+        found = evaluation.answer(seed, quantity.wanted)
         if (
             seed is None
-            and question.form in ("expected", "bound")
-            and (rows := ruled_out(evaluation)) is not None
+            and quantity.form in ("expected", "bound")
+            and (rows := evaluation.ruled_out()) is not None
         ):
             found[VALUE] = found[VALUE].masked_fill(rows, -inf)
-    return evaluation, [found[name] for name in question.wanted or [VALUE]]
+    return evaluation, [found[name] for name in quantity.wanted or [VALUE]]
 
 
-class Asker:
-    """Asks questions of one chart's recurrence, differentiably."""
+class AutogradCall:
+    """Finds quantities of one chart, differentiably."""
 
-    def __init__(self, chart: Any, lengths: Tensor, carrier: Tensor | None = None) -> None:
-        self.chart, self.lengths, self.carrier = chart, lengths, carrier
+    def __init__(self, chart: ChartCore[Any], carrier: Tensor | None = None) -> None:
+        self.chart, self.lengths, self.carrier = chart, chart.lengths, carrier
 
-    def __call__(self, question: Question, tensors: Sequence[Tensor]) -> tuple["Asker", Sequence[Tensor]]:
-        """The answer, and an asker that will reuse its passes."""
-        carrier, *found = _Answer.apply(_Static(self.chart, self.lengths, question), self.carrier, *tensors)
-        return Asker(self.chart, self.lengths, carrier), found
+    def __call__(
+        self, quantity: Quantity, tensors: Sequence[Tensor]
+    ) -> tuple["AutogradCall", Sequence[Tensor]]:
+        """The answer, and a call that will reuse its passes."""
+        carrier, *found = _Answer.apply(_Static(self.chart, quantity), self.carrier, *tensors)
+        return AutogradCall(self.chart, carrier), found
 
-    def reference(self, question: Question) -> Function:
-        return partial(reference.answer, self.chart, self.lengths, question)
+    def reference(self, quantity: Quantity) -> Function:
+        return partial(reference.answer, self.chart, quantity)
+
+
+class _PlainCall(AutogradCall):
+    """For a backward pass that nothing will differentiate, which is spared a second autograd function."""
+
+    def __call__(
+        self, quantity: Quantity, tensors: Sequence[Tensor]
+    ) -> tuple[AutogradCall, Sequence[Tensor]]:
+        carrier, *found = _Answer.forward(_Static(self.chart, quantity), self.carrier, *tensors)
+        return _PlainCall(self.chart, carrier), found
+
+
+def _is_transformed(tensor: Tensor | None) -> bool:
+    return tensor is not None and (is_traced(tensor) or unpack_dual(tensor).tangent is not None)
 
 
 def backward(
-    ask: Asker, question: Question, tensors: Sequence[Tensor], needed: Sequence[bool], seeds: Gradients
+    call: AutogradCall,
+    quantity: Quantity,
+    tensors: Sequence[Tensor],
+    needed: Sequence[bool],
+    seeds: Gradients,
 ) -> Gradients:
     """The gradients for `tensors`, given those of the answer."""
-    if question.wanted and question.form != "log_partition":
+    if quantity.wanted and quantity.form != "log_partition":
         return _Plain.apply(
-            _Static(ask.reference(question), ask.lengths).pulled_back(len(tensors)), *tensors, *seeds
+            _Static(call.reference(quantity), call.lengths).pulled_back(len(tensors)), *tensors, *seeds
         )
-    weights, tangents, seed = question.unpack(tensors)
-    by_weight, by_tangent, by_seed = question.unpack(needed)
+    weights, tangents, seed = quantity.unpack(tensors)
+    by_weight, by_tangent, by_seed = quantity.unpack(needed)
     wanted, moved = (tuple(name for name in need if need[name]) for need in (by_weight, by_tangent))
-    given = {name: x for name, x in zip(question.wanted or [VALUE], seeds, strict=True) if x is not None}
+    given = {name: x for name, x in zip(quantity.wanted or [VALUE], seeds, strict=True) if x is not None}
     if not given:
         return [None] * len(tensors)
     last: list[Tensor | None] = []
-    if question.wanted:  # counts: their gradient is the slope along `given`, and the gradient of that
-        tangents, question = given, Question(question.weights, tuple(given), form="slope")
-        ask, (slope,) = ask(question, [*weights.values(), *given.values()])
+    if quantity.wanted:  # counts: their gradient is the slope along `given`, and the gradient of that
+        tangents, quantity = given, Quantity(quantity.weights, tuple(given), form="slope")
+        call, (slope,) = call(quantity, [*weights.values(), *given.values()])
         last = [slope.to(seed.dtype) if by_seed else None]
     else:
         seed = given[VALUE]
 
-    def gradients(question: Question, *tensors: Tensor) -> Weights:
-        return dict(zip(question.wanted, ask(question, tensors)[1], strict=True)) if question.wanted else {}
+    def gradients(quantity: Quantity, *tensors: Tensor) -> Weights:
+        return dict(zip(quantity.wanted, call(quantity, tensors)[1], strict=True)) if quantity.wanted else {}
 
-    d_weights = gradients(question._replace(wanted=wanted), *weights.values(), *tangents.values(), seed)
-    d_tangents = gradients(Question(question.weights, wanted=moved), *weights.values(), seed)
+    d_weights = gradients(quantity._replace(wanted=wanted), *weights.values(), *tangents.values(), seed)
+    d_tangents = gradients(Quantity(quantity.weights, wanted=moved), *weights.values(), seed)
     return [*map(d_weights.get, weights), *map(d_tangents.get, by_tangent), *last]
 
 
@@ -124,9 +143,9 @@ class _Answer(torch.autograd.Function):
 
     @staticmethod
     def forward(static: _Static, carrier: Tensor | None, *tensors: Tensor) -> tuple[Tensor, ...]:
-        chart, lengths, question = static.values
+        chart, quantity = static.values
         known = None if carrier is None else vars(carrier.untyped_storage()).get("evaluation")
-        evaluation, found = evaluate(chart, lengths, question, tensors, known)
+        evaluation, found = evaluate(chart, quantity, tensors, known)
         carrier = torch.empty(1, device="cpu")
         vars(carrier.untyped_storage())["evaluation"] = evaluation
         return carrier, *found
@@ -141,24 +160,28 @@ class _Answer(torch.autograd.Function):
 
     @staticmethod
     def backward(ctx: Any, _: None, *seeds: Tensor | None) -> tuple[Tensor | None, ...]:
-        (chart, lengths, question), (carrier, *tensors) = ctx.static.values, ctx.saved_tensors
-        ask = Asker(chart, lengths, carrier)
-        return None, None, *backward(ask, question, tensors, ctx.needs_input_grad[2:], seeds)
+        (chart, quantity), (carrier, *tensors) = ctx.static.values, ctx.saved_tensors
+        call = AutogradCall(chart, carrier)
+        if not (torch.is_grad_enabled() or any(map(_is_transformed, (*tensors, *seeds)))):
+            call = _PlainCall(chart, carrier)
+        return None, None, *backward(call, quantity, tensors, ctx.needs_input_grad[2:], seeds)
 
     @staticmethod
     def jvp(ctx: Any, _: None, __: None, *steps: Tensor | None) -> tuple[Tensor | None, ...]:
-        (chart, lengths, question), (carrier, *tensors) = ctx.static.values, ctx.saved_tensors
-        ask = Asker(chart, lengths, carrier)
-        if question.form != "log_partition":
-            pushed = _Static(ask.reference(question), lengths).pushed_forward(len(tensors))
+        (chart, quantity), (carrier, *tensors) = ctx.static.values, ctx.saved_tensors
+        call = AutogradCall(chart, carrier)
+        if quantity.form != "log_partition":
+            pushed = _Static(call.reference(quantity), chart.lengths).pushed_forward(len(tensors))
             return None, *_Plain.apply(pushed, *tensors, *steps)
-        (weights, _, seed), (tangents, _, seed_step) = question.unpack(tensors), question.unpack(steps)  # type: ignore[assignment]
+        (weights, _, seed), (tangents, _, seed_step) = quantity.unpack(tensors), quantity.unpack(steps)  # type: ignore[assignment]
         terms = []
         if moved := {name: step for name, step in tangents.items() if step is not None}:
-            along = question._replace(tangents=tuple(moved), form="slope")
-            terms.append(ask(along, [*weights.values(), *moved.values(), *[seed] * bool(question.wanted)])[1])
+            along = quantity._replace(tangents=tuple(moved), form="slope")
+            terms.append(
+                call(along, [*weights.values(), *moved.values(), *[seed] * bool(quantity.wanted)])[1]
+            )
         if seed_step is not None:
-            terms.append(ask(question, [*weights.values(), seed_step])[1])
+            terms.append(call(quantity, [*weights.values(), seed_step])[1])
         return None, *(sum(parts[1:], parts[0]) for parts in zip(*terms, strict=True))
 
     @staticmethod

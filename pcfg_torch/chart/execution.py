@@ -1,11 +1,11 @@
-"""Answers a question on a chart's tuned pass: exactly, and within the memory that there is.
+"""Finds a quantity on a chart's tuned pass: exactly, and within the memory that there is.
 
 What the pass cannot vouch for is redone in float64, and failing that on the reference. A batch that runs out of
 memory, forward or backward, is answered in halves. Nothing here is seen by autograd.
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from math import inf, nan
 from typing import Any
 
@@ -13,8 +13,8 @@ import torch
 from torch import Tensor
 
 from pcfg_torch.chart import masks, reference
-from pcfg_torch.chart.reference import Form, Question
-from pcfg_torch.kernels import dispatch
+from pcfg_torch.chart.core import ChartCore
+from pcfg_torch.chart.reference import Form, Quantity
 from pcfg_torch.kernels.passes import Pass, Slope, Weights
 
 VALUE = ""  # the key of the sentences' values in an answer
@@ -23,12 +23,10 @@ _LARGEST_SLOPE = 2.0**9  # beyond it, float32 leaves log Z less the slope under 
 
 @dataclass
 class Evaluation:
-    """A chart's passes over some detached weights, kept from one answer to the next."""
+    """The passes of a chart whose weights are detached, kept from one answer to the next."""
 
-    chart: Any
-    weights: Weights
-    lengths: Tensor
-    tangents: Weights
+    chart: ChartCore[Any]
+    tangents: Weights = field(default_factory=dict)
     form: Form = "log_partition"
     on_reference: bool = False
     in_halves: bool = False
@@ -46,7 +44,7 @@ class Evaluation:
             found = self._in_memory(None, ())
             self.totals = found[VALUE].detach()
             return found
-        if not len(masked := self._outweighed()):
+        if (masked := self._outweighed()) is None:
             return self._in_memory(seed, wanted)
         found = self._in_memory(
             None if seed is None else seed.index_fill(0, masked.to(seed.device), 0), wanted
@@ -54,27 +52,27 @@ class Evaluation:
         part = self._part(masked, masks.lightened)
         return self._merged(found, masked, part._in_memory(_rows(seed, masked), wanted))
 
-    def _outweighed(self) -> Tensor:
+    def _outweighed(self) -> Tensor | None:
         """The sentences in which every structure may pay a finite mask."""
         if self.totals is None:
             plain = self.along({}, "log_partition")
             self.totals = plain._in_memory(None, ())[VALUE]
             self.tuned, self.in_halves = plain.tuned, plain.in_halves
         self.totals = self.totals.cpu()
-        return masks.outweighed(self.totals, self.weights).nonzero()[:, 0]
+        return masks.outweighed(self.totals, self.chart.weights)
 
     def _in_memory(self, seed: Tensor | None, wanted: tuple[str, ...]) -> Weights:
         if not self.in_halves:
             try:
                 return self._guarded(seed, wanted)
             except torch.OutOfMemoryError:
-                if len(self.lengths) == 1:
+                if len(self.chart.lengths) == 1:
                     raise
             # Outside the handler, whose traceback holds the failed attempt's memory.
             self.in_halves, self.tuned, self.slope = True, None, None
         first, second = (
             self._part(rows)._in_memory(_rows(seed, rows), wanted)
-            for rows in torch.arange(len(self.lengths), device="cpu").chunk(2)
+            for rows in torch.arange(len(self.chart.lengths), device="cpu").chunk(2)
         )
         return {
             name: first[name] + second[name]
@@ -83,64 +81,54 @@ class Evaluation:
             for name in first
         }
 
-    def inside_pass(self) -> Pass | None:
-        if self.tuned is None and not self.on_reference:
-            if self.chart.backend != "reference":
-                self.tuned = self.chart._tuned(self.weights, self.lengths)
-            if self.tuned is None:
-                self.on_reference = True
-                dispatch.record("reference")
-        return self.tuned
-
     def _guarded(self, seed: Tensor | None, wanted: tuple[str, ...]) -> Weights:
-        tuned = self.inside_pass()
+        chart, dtype = self.chart, self.chart.dtype
+        if self.tuned is None and not self.on_reference:
+            self.tuned = chart.tuned_pass(chart.weights)
+            self.on_reference = self.tuned is None
+        tuned = self.tuned
         if self.form != "log_partition" and self.slope is None and hasattr(tuned, "along"):
-            self.slope = tuned.along(reference.direction(self.form, self.weights, self.tangents))  # type: ignore[union-attr]
+            self.slope = tuned.along(reference.direction(self.form, chart.weights, self.tangents))  # type: ignore[union-attr]
         if tuned is None or (self.form != "log_partition" and self.slope is None):
             return self._by_reference(seed, wanted)
-        totals, doubtful = tuned.log_partition.double(), tuned.inexact.cpu()
-        if self.slope is not None and self.form != "slope" and self._dtype != torch.float64:
+        totals, doubtful = tuned.log_partition.double(), tuned.inexact
+        if self.slope is not None and self.form != "slope" and dtype != torch.float64:
             doubtful = doubtful | (self.slope.slope.abs() > _LARGEST_SLOPE).cpu()
-        (rows,) = doubtful.nonzero(as_tuple=True)
+        rows = doubtful.nonzero()[:, 0] if True in doubtful.tolist() else None
         if seed is not None:
-            own = seed.to(self._dtype)
-            if len(rows) or self.totals is None or not self.totals.isfinite().all():
+            own = seed.to(dtype)
+            if rows is not None or self.totals is None or not -inf < sum(self.totals.tolist()) < inf:
                 # A log Z of NaN or +inf must show in the gradients.
                 own = torch.where(totals < inf, own, nan).masked_fill_(totals == -inf, 0)
-                own.index_fill_(0, rows.to(own.device), 0)
+                own.masked_fill_(doubtful.to(own.device), 0)
             found = (self.slope or tuned).gradients(own, wanted)
         elif self.slope is None:
             found = {VALUE: totals.clone()}
         else:
             slope = torch.where(totals < inf, self.slope.slope, nan)
             found = {VALUE: slope + totals if self.form == "bound" else slope}
-        if not len(rows):
+        if rows is None:
             return found
         return self._merged(found, rows, self._part(rows, _doubled)._in_memory(_rows(seed, rows), wanted))
 
     def _by_reference(self, seed: Tensor | None, wanted: tuple[str, ...]) -> Weights:
-        question = Question(tuple(self.weights), tuple(self.tangents), wanted, self.form)
-        tensors = *self.weights.values(), *self.tangents.values(), *([] if seed is None else [seed])
-        with reference.within_memory_limit(self.lengths):
-            found = reference.answer(self.chart, self.lengths, question, *tensors)
+        quantity = Quantity(tuple(self.chart.weights), tuple(self.tangents), wanted, self.form)
+        tensors = *self.chart.weights.values(), *self.tangents.values(), *([] if seed is None else [seed])
+        with reference.within_memory_limit(self.chart.lengths):
+            found = reference.answer(self.chart, quantity, *tensors)
         return dict(zip(wanted or [VALUE], found, strict=True))
 
     def _part(self, rows: Tensor, widened: Callable[[Weights], Weights] | None = None) -> "Evaluation":
         """Of some sentences, perhaps with their weights made float64."""
-        weights, tangents = (
-            {name: (w if self._is_shared(name) else w[rows]) for name, w in tensors.items()}
-            for tensors in (self.weights, self.tangents)
-        )
+        chart, tangents = self.chart.of_rows(rows), self.chart.select(self.tangents, rows)
         if widened is not None:
-            weights, tangents = widened(weights), _doubled(tangents)
-        on_reference = self.on_reference or (widened is _doubled and self._dtype == torch.float64)
-        chart = self.chart._for_rows(rows)._with_weights(weights)
-        chart.lengths = self.lengths[rows]
-        return Evaluation(chart, weights, chart.lengths, tangents, self.form, on_reference)
+            chart.weights, tangents = widened(chart.weights), _doubled(tangents)
+        on_reference = self.on_reference or (widened is _doubled and self.chart.dtype == torch.float64)
+        return Evaluation(chart, tangents, self.form, on_reference)
 
     def _merged(self, found: Weights, rows: Tensor, part: Weights) -> Weights:
         """`found` must hold nothing of these rows in what the batch shares."""
-        rows = rows.to(next(iter(found.values())).device)
+        rows = rows.to(self.chart.device)
         return {
             name: found[name] + own.to(found[name].dtype)
             if self._is_shared(name)
@@ -149,11 +137,19 @@ class Evaluation:
         }
 
     def _is_shared(self, name: str) -> bool:
-        return name != VALUE and self.chart._is_shared(name, self.weights[name])
+        return name != VALUE and self.chart.is_shared(name, self.chart.weights[name])
 
-    @property
-    def _dtype(self) -> torch.dtype:
-        return next(iter(self.weights.values())).dtype
+    def ruled_out(self) -> Tensor | None:
+        """The sentences that may use a weight whose tangent is -inf, if there are such weights."""
+        weights, batch = self.chart.weights, len(self.chart.lengths)
+        zeros = {name: (t == -inf) & (weights[name] > -inf) for name, t in self.tangents.items()}
+        if not zeros or not torch.stack([mask.any() for mask in zeros.values()]).any():
+            return None
+        shared = {name for name in zeros if self._is_shared(name)}
+        own = {name: w.expand(batch, *w.shape) if name in shared else w for name, w in weights.items()}
+        seed = next(iter(own.values())).new_ones(batch)
+        counts = Evaluation(self.chart.with_weights(own)).answer(seed, tuple(zeros))
+        return torch.cat([((counts[name] > 0) & zeros[name]).reshape(batch, -1) for name in zeros], 1).any(1)
 
 
 def _rows(seed: Tensor | None, rows: Tensor) -> Tensor | None:
@@ -164,32 +160,18 @@ def _doubled(weights: Weights) -> Weights:
     return {name: weight.double() for name, weight in weights.items()}
 
 
-def inside_values(chart: Any, every_entry: bool = True) -> Tensor | None:
+def inside_values(chart: ChartCore[Any], every_entry: bool = True) -> Tensor | None:
     """The log inside values from a tuned pass; None where only the reference can vouch for them.
 
     Unless `every_entry` must be exact, those that carry no probability to speak of may come back as -inf.
     """
-    weights = {name: weight.detach() for name, weight in chart._compact().items()}
-    dtype = chart._zeros().dtype
-    for precision in dict.fromkeys([dtype, torch.float64]):
-        own = {name: weight.to(precision) for name, weight in weights.items()}
-        tuned: Any = Evaluation(chart, own, chart.lengths, {}).inside_pass()
+    for precision in dict.fromkeys([chart.dtype, torch.float64]):
+        tuned: Any = chart.tuned_pass(
+            {k: w.detach().to(precision) for k, w in chart.compact_weights().items()}
+        )
         if not hasattr(tuned, "inside_values"):
             return None
         rough = not every_entry and hasattr(tuned, "rough_inside_values") and not tuned.inexact.any()
         if (values := tuned.rough_inside_values() if rough else tuned.inside_values()) is not None:
-            return values.to(dtype)
+            return values.to(chart.dtype)
     return None
-
-
-def ruled_out(evaluation: Evaluation) -> Tensor | None:
-    """The sentences that may use a weight whose tangent is -inf, if there are such weights."""
-    weights, batch = evaluation.weights, len(evaluation.lengths)
-    zeros = {name: (t == -inf) & (weights[name] > -inf) for name, t in evaluation.tangents.items()}
-    if not zeros or not torch.stack([mask.any() for mask in zeros.values()]).any():
-        return None
-    shared = {name for name in zeros if evaluation._is_shared(name)}
-    own = {name: w.expand(batch, *w.shape) if name in shared else w for name, w in weights.items()}
-    seed = next(iter(own.values())).new_ones(batch)
-    counts = Evaluation(evaluation.chart, own, evaluation.lengths, {}).answer(seed, tuple(zeros))
-    return torch.cat([((counts[name] > 0) & zeros[name]).reshape(batch, -1) for name in zeros], 1).any(1)

@@ -29,7 +29,7 @@ class HeadedBase(ScoredByUses[HeadedTree]):
         longest: int,
         labels: int,
     ) -> None:
-        self._longest, self._labels = longest, labels
+        self.longest, self._labels = longest, labels
         super().__init__(weights, lengths, shared, backend)
 
     @abstractmethod
@@ -37,7 +37,7 @@ class HeadedBase(ScoredByUses[HeadedTree]):
         """Where in each weight the tree has a factor, less the batch axis; None if the tree is impossible."""
 
     def _parts(self, labelled: bool) -> Shapes:
-        shape = (len(self.lengths), self._longest + 1, self._longest + 1)
+        shape = (len(self.lengths), self.longest + 1, self.longest + 1)
         return {"label_scores": (*shape, self._labels)} if labelled else {"span_scores": shape}
 
     def _places(self, structure: HeadedTree, row: int) -> Places | None:

@@ -4,7 +4,6 @@ import os
 from collections.abc import Iterable, Sequence
 from functools import reduce
 from math import inf, nan
-from typing import Any
 
 import torch
 from torch import Tensor
@@ -27,6 +26,8 @@ def checked_lengths(lengths: Lengths, batch: int, longest: int) -> Tensor:
     """Lengths as a CPU tensor, where loops can read them without waiting for a GPU."""
     if batch < 1 or longest < 1:
         raise ValueError(f"a chart needs at least one sentence and one word, got {batch} of length {longest}")
+    if lengths is None and not (torch.compiler.is_compiling() or torch.is_inference_mode_enabled()):
+        return torch.full((batch,), longest, device="cpu")
     found = torch.as_tensor([longest] * batch if lengths is None else lengths, device="cpu")
     if found.shape != (batch,) or found.is_floating_point() or found.dtype == torch.bool:
         raise ValueError(f"lengths must be {batch} integers, got {found.dtype} of shape {list(found.shape)}")
@@ -52,7 +53,7 @@ def in_one_precision(weights: Weights) -> Weights:
     if first.type == "mps":
         raise InputError("charts need float64, which the device mps lacks; use cpu or cuda")
     dtype = reduce(torch.promote_types, (weight.dtype for weight in weights.values()), torch.float32)
-    return {name: weight.to(dtype) for name, weight in weights.items()}
+    return {name: weight if weight.dtype == dtype else weight.to(dtype) for name, weight in weights.items()}
 
 
 def largest_finite(weights: Weights) -> dict[str, float]:
@@ -80,20 +81,6 @@ def require_positive(k: int) -> None:
         raise ValueError(f"k must be at least 1, got {k}")
 
 
-def require_comparable(chart: Any, other: Any) -> None:
-    """Two charts must weigh the same parts, though either may lack the optional scores."""
-    own, theirs = chart._shapes(per_sentence=True), other._shapes(per_sentence=True)
-    optional = [name for labelled in (False, True) for name in chart._parts(labelled)]
-    unmatched = [name for name in optional if name not in own or name not in theirs]
-    own, theirs = ({k: v for k, v in shapes.items() if k not in unmatched} for shapes in (own, theirs))
-    same_lengths = torch.compiler.is_compiling() or torch.equal(chart.lengths, other.lengths)
-    if type(chart) is not type(other) or own != theirs or not same_lengths:
-        raise ValueError(
-            f"the two charts must be of one kind, with equal lengths and shapes; got lengths "
-            f"{chart.lengths.tolist()} with {own}, and {other.lengths.tolist()} with {theirs}"
-        )
-
-
 def word_mask(lengths: Tensor, longest: int, device: torch.device) -> Tensor:
     """[B, n], true at real words."""
     return (torch.arange(longest, device="cpu") < lengths[:, None]).to(device)
@@ -101,8 +88,8 @@ def word_mask(lengths: Tensor, longest: int, device: torch.device) -> Tensor:
 
 def span_mask(lengths: Tensor, longest: int, device: torch.device) -> Tensor:
     """[B, n + 1, n + 1], true at the spans [start, end) that lie in their sentence."""
-    edges = torch.arange(longest + 1, device=device)
-    return (edges[:, None] < edges) & (edges <= lengths.to(device)[:, None, None])
+    ends = torch.arange(longest + 1, device=device) <= lengths.to(device).view(-1, 1, 1)
+    return ends.expand(-1, longest + 1, -1).triu(1)
 
 
 def span_weights(
@@ -117,11 +104,11 @@ def span_weights(
             raise ValueError(
                 f"span_scores must have shape {list(shape)} or {[*shape, labels]}, got {list(scores.shape)}"
             )
-        padding = ~span_mask(lengths, longest, scores.device)
+        real = span_mask(lengths, longest, scores.device)
         if scores.dim() == 3:
-            weights["span_scores"] = scores.masked_fill(padding, 0)
+            weights["span_scores"] = scores.where(real, 0)
         else:
-            weights["label_scores"] = scores.masked_fill(padding[..., None], 0)
+            weights["label_scores"] = scores.where(real[..., None], 0)
     if required is not None or forbidden is not None:
         banned = torch.zeros(shape, dtype=torch.bool, device="cpu")
         marks = banned.numpy()

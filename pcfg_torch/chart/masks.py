@@ -17,10 +17,12 @@ _LIGHTEST = 2.0**20  # still outweighs any sum of ordinary weights, and leaves f
 _MOST_RATIO = 2.0**8  # of one mask to the next lighter one
 
 
-def outweighed(totals: Tensor, weights: Weights) -> Tensor:
-    """Which of these log Z, on the CPU, may hold a mask. A sum of masks may have overflowed to -inf."""
-    rows = (totals.abs() > HEAVY) & (totals < inf)
-    return rows & (bool(rows.any()) and not all(size <= HEAVY for size in largest_finite(weights).values()))
+def outweighed(totals: Tensor, weights: Weights) -> Tensor | None:
+    """The sentences, if any, whose log Z may hold a mask. A sum of masks may have overflowed to -inf."""
+    rows = [row for row, total in enumerate(totals.tolist()) if total < -HEAVY or HEAVY < total < inf]
+    if not rows or all(size <= HEAVY for size in largest_finite(weights).values()):
+        return None
+    return torch.tensor(rows, device="cpu")
 
 
 def lightened(weights: Weights) -> Weights:

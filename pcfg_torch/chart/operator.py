@@ -13,12 +13,14 @@ import torch
 from torch import Tensor
 
 from pcfg_torch.chart import derivatives
+from pcfg_torch.chart.core import ChartCore
 from pcfg_torch.chart.query import query
-from pcfg_torch.chart.reference import Function, Question
+from pcfg_torch.chart.reference import Function, Quantity
+from pcfg_torch.kernels.passes import Weights
 from pcfg_torch.recurrence import Recurrence
 from pcfg_torch.rules.base import Rules
 
-_REBUILT = ("weights", "lengths", "_answers", "_index")
+_REBUILT = ("weights", "lengths", "_answers", "lists")
 
 
 def describe(thing: Any, sizes: list[int], tensors: list[Tensor]) -> str | None:
@@ -77,10 +79,10 @@ def _recurrence(number: int) -> Recurrence:
     return Recurrence.numbered[number]
 
 
-def _chart(description: str, sizes: Sequence[int], constants: Sequence[Tensor], weights: Any) -> Any:
-    from pcfg_torch.chart.base import BaseChart
-
-    chart = _rebuild(literal_eval(description), BaseChart, sizes, constants)
+def _chart(
+    description: str, sizes: Sequence[int], constants: Sequence[Tensor], weights: Weights
+) -> ChartCore[Any]:
+    chart = _rebuild(literal_eval(description), ChartCore, sizes, constants)
     chart.lengths = constants[0]
     chart.weights = weights
     return chart
@@ -88,26 +90,26 @@ def _chart(description: str, sizes: Sequence[int], constants: Sequence[Tensor], 
 
 @torch.library.custom_op("pcfg_torch::answer", mutates_args=())
 def answer(
-    chart: str, sizes: list[int], constants: list[Tensor], question: str, tensors: list[Tensor]
+    chart: str, sizes: list[int], constants: list[Tensor], quantity: str, tensors: list[Tensor]
 ) -> list[Tensor]:
     """The first of the `constants` is the lengths."""
-    asked = Question(*literal_eval(question))
-    rebuilt = _chart(chart, sizes, constants, asked.unpack(tensors)[0])
-    found = derivatives.evaluate(rebuilt, rebuilt.lengths, asked, tensors)[1]
+    described = Quantity(*literal_eval(quantity))
+    rebuilt = _chart(chart, sizes, constants, described.unpack(tensors)[0])
+    found = derivatives.evaluate(rebuilt, described, tensors)[1]
     return [each.clone(memory_format=torch.contiguous_format) for each in found]
 
 
 @answer.register_fake
 def _shapes(
-    chart: str, sizes: list[int], constants: list[Tensor], question: str, tensors: list[Tensor]
+    chart: str, sizes: list[int], constants: list[Tensor], quantity: str, tensors: list[Tensor]
 ) -> list[Tensor]:
-    asked = Question(*literal_eval(question))
-    weights = asked.unpack(tensors)[0]
+    described = Quantity(*literal_eval(quantity))
+    weights = described.unpack(tensors)[0]
     values = tensors[0].new_empty(constants[0].shape, dtype=torch.float64)
-    return [weights[name].new_empty(weights[name].shape) for name in asked.wanted] or [values]
+    return [weights[name].new_empty(weights[name].shape) for name in described.wanted] or [values]
 
 
-class OperatorAsker(derivatives.Asker):
+class OperatorCall(derivatives.AutogradCall):
     def __init__(self, description: str, sizes: list[int], constants: list[Tensor]) -> None:
         self.description, self.sizes, self.constants, self.lengths = (
             description,
@@ -117,53 +119,51 @@ class OperatorAsker(derivatives.Asker):
         )
 
     def __call__(
-        self, question: Question, tensors: Sequence[Tensor]
-    ) -> tuple["OperatorAsker", Sequence[Tensor]]:
-        text = f"({question.weights!r}, {question.tangents!r}, {question.wanted!r}, {question.form!r})"
+        self, quantity: Quantity, tensors: Sequence[Tensor]
+    ) -> tuple["OperatorCall", Sequence[Tensor]]:
+        text = f"({quantity.weights!r}, {quantity.tangents!r}, {quantity.wanted!r}, {quantity.form!r})"
         return self, torch.ops.pcfg_torch.answer(
             self.description, self.sizes, self.constants, text, list(tensors)
         )
 
-    def reference(self, question: Question) -> Function:
+    def reference(self, quantity: Quantity) -> Function:
         def function(*tensors: Tensor) -> Sequence[Tensor]:
-            chart = _chart(self.description, self.sizes, self.constants, question.unpack(tensors)[0])
-            return derivatives.Asker(chart, chart.lengths).reference(question)(*tensors)
+            chart = _chart(self.description, self.sizes, self.constants, quantity.unpack(tensors)[0])
+            return derivatives.AutogradCall(chart).reference(quantity)(*tensors)
 
         return function
 
 
-def asker(chart: Any) -> derivatives.Asker:
-    """The operator while tracing. A chart that cannot be described runs eagerly, between the compiled parts."""
-    if not torch.compiler.is_compiling():
-        return derivatives.Asker(chart._with_weights({}), chart.lengths)
+def traced_call(chart: ChartCore[Any]) -> derivatives.AutogradCall:
+    """A chart that cannot be described runs eagerly, between the compiled parts."""
     sizes, constants = [], [chart.lengths]  # type: ignore[var-annotated]
     description = describe(chart, sizes, constants)
     if description is None:
-        return _EagerAsker(chart._with_weights({}), chart.lengths)
-    return OperatorAsker(description, sizes, constants)
+        return _EagerCall(chart.with_weights({}))
+    return OperatorCall(description, sizes, constants)
 
 
-class _EagerAsker(derivatives.Asker):
+class _EagerCall(derivatives.AutogradCall):
     @query
     def __call__(
-        self, question: Question, tensors: Sequence[Tensor]
-    ) -> tuple["_EagerAsker", Sequence[Tensor]]:
-        return self, super().__call__(question, tensors)[1]
+        self, quantity: Quantity, tensors: Sequence[Tensor]
+    ) -> tuple["_EagerCall", Sequence[Tensor]]:
+        return self, super().__call__(quantity, tensors)[1]
 
 
 def _remember(ctx: Any, inputs: tuple[Any, ...], output: Any) -> None:
-    ctx.description, ctx.sizes, constants, ctx.question, tensors = inputs
+    ctx.description, ctx.sizes, constants, ctx.quantity, tensors = inputs
     ctx.constants = len(constants)
     ctx.save_for_backward(*constants, *tensors)
 
 
 def _backward(ctx: Any, seeds: list[Tensor]) -> tuple[Any, ...]:
     constants, tensors = list(ctx.saved_tensors[: ctx.constants]), ctx.saved_tensors[ctx.constants :]
-    ask, question = (
-        OperatorAsker(ctx.description, ctx.sizes, constants),
-        Question(*literal_eval(ctx.question)),
+    call, quantity = (
+        OperatorCall(ctx.description, ctx.sizes, constants),
+        Quantity(*literal_eval(ctx.quantity)),
     )
-    found = derivatives.backward(ask, question, tensors, ctx.needs_input_grad[4], seeds)
+    found = derivatives.backward(call, quantity, tensors, ctx.needs_input_grad[4], seeds)
     return None, None, [None] * len(constants), None, list(found)
 
 

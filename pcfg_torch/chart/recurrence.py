@@ -9,7 +9,6 @@ from torch import Tensor
 
 from pcfg_torch.chart import inputs
 from pcfg_torch.chart.inputs import Lengths, Shapes
-from pcfg_torch.chart.mbr import most_expected
 from pcfg_torch.chart.query import query
 from pcfg_torch.chart.recurrence_base import RecurrenceBase
 from pcfg_torch.chart.uses import Places
@@ -126,8 +125,7 @@ class RecurrenceChart(RecurrenceBase[Uses]):
                 random.uniform(10, 20, len(used))
             )
         tries = [
-            self._with_weights({n: w.where(w == -inf, sign * w) for n, w in probe.items()})
-            for sign in (1, -1)
+            self.with_weights({n: w.where(w == -inf, sign * w) for n, w in probe.items()}) for sign in (1, -1)
         ]
         first, second = (each._score(each.weights, structures) <= each.log_partition + 1e-6 for each in tries)
         return first & second
@@ -135,11 +133,11 @@ class RecurrenceChart(RecurrenceBase[Uses]):
     @query
     def inside(self, table: str) -> Float[Tensor, "batch *shape"]:
         """The log of each cell of a table, by its name, on the reference path."""
-        cells = self._fill(LOG, self.weights, self.lengths)[1][table]
+        cells = self.fill(LOG)[1][table]
         return cells.reshape(len(self.lengths), *self.recurrence.tables[table].shape)
 
     @query
     def mbr(self, *names: str) -> list[Uses | None]:
         """The possible structure with the most expected correct uses of these weights, by default of all."""
         shapes = self._shapes(per_sentence=True)
-        return most_expected(self, {name: shapes[name] for name in names or shapes})
+        return self._most_expected({name: shapes[name] for name in names or shapes})

@@ -43,9 +43,9 @@ class RecurrenceBase(ScoredByUses[Structure]):
         return recurrence
 
     def _tuned(self, weights: Weights, lengths: Tensor) -> Pass | None:
-        arguments = weights, lengths, self._backend, self._checked(weights, lengths)
+        arguments = weights, lengths, self.device_backend, self._checked(weights, lengths)
         return dispatch.run(
-            self._OPERATOR, "inside_pass", self._backend, next(iter(weights.values())), *arguments
+            self._OPERATOR, "inside_pass", self.device_backend, next(iter(weights.values())), *arguments
         )
 
     def _fill(self, semiring: Semiring, weights: Weights, lengths: Tensor) -> tuple[Tensor, CellsByTable]:
@@ -115,13 +115,13 @@ class RecurrenceBase(ScoredByUses[Structure]):
         weights = {name: weight.detach() for name, weight in self.weights.items()}
         recurrence, like = self._checked(weights, self.lengths), next(iter(weights.values()))
         return dispatch.run(
-            "recurrence", entry, self._backend, like, weights, self.lengths, recurrence, *arguments
+            "recurrence", entry, self.device_backend, like, weights, self.lengths, recurrence, *arguments
         )
 
     def _best_derivations(self) -> Derivations:
         if (found := self._walked("ranked", 1)) is not None:
             return found
-        cells = self._walk(MAX, lambda sentence: forest.best(sentence._replace(build=_cells)))
+        cells = self.walk(MAX, lambda sentence: forest.best(sentence._replace(build=_cells)))
         return Derivations.of(
             np.flatnonzero([c is not None for c in cells]), [c for c in cells if c is not None]
         )

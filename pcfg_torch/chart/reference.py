@@ -8,6 +8,7 @@ from typing import Any, Literal, NamedTuple
 import torch
 from torch import Tensor
 
+from pcfg_torch.chart.core import ChartCore
 from pcfg_torch.chart.inputs import require_memory
 from pcfg_torch.kernels.passes import Weights
 from pcfg_torch.semirings import LOG
@@ -16,7 +17,7 @@ Form = Literal["log_partition", "slope", "expected", "bound"]
 Function = Callable[..., Sequence[Tensor]]
 
 
-class Question(NamedTuple):
+class Quantity(NamedTuple):
     """A value for each sentence or, if any weights are `wanted`, the gradient of `seed @ values` for those.
 
     The value is log Z, or given tangents its "slope" along them. That is the "expected" score under the tangents,
@@ -49,26 +50,26 @@ def direction(form: Form, weights: Weights, tangents: Weights) -> Weights:
     return found
 
 
-def answer(chart: Any, lengths: Tensor, question: Question, *tensors: Tensor) -> Sequence[Tensor]:
-    """Differentiable in all of `tensors`, which are as `Question.unpack` takes them."""
-    weights, tangents, seed = question.unpack([tensor.double() for tensor in tensors])
-    along = direction(question.form, weights, tangents)
-    chart = chart._with_weights(question.unpack([tensor.detach() for tensor in tensors])[0])
+def answer(chart: ChartCore[Any], quantity: Quantity, *tensors: Tensor) -> Sequence[Tensor]:
+    """Differentiable in all of `tensors`, which are as `Quantity.unpack` takes them."""
+    weights, tangents, seed = quantity.unpack([tensor.double() for tensor in tensors])
+    along = direction(quantity.form, weights, tangents)
+    chart = chart.with_weights(quantity.unpack([tensor.detach() for tensor in tensors])[0])
 
     def totals(*values: Tensor) -> list[Tensor]:
-        return [chart._fill(LOG, dict(zip(weights, values, strict=True)), lengths)[0]]
+        return [chart.fill(LOG, dict(zip(weights, values, strict=True)))[0]]
 
     def counts(*values: Tensor) -> Sequence[Tensor]:
         return pull_back(totals, values, [seed])
 
     primals, steps = list(weights.values()), [along.get(name) for name in weights]
-    if not question.wanted:
-        if question.form == "log_partition":
+    if not quantity.wanted:
+        if quantity.form == "log_partition":
             return totals(*primals)
         (slope,) = push_forward(totals, primals, steps)
-        return [slope + totals(*primals)[0] if question.form == "bound" else slope]
+        return [slope + totals(*primals)[0] if quantity.form == "bound" else slope]
     found = pull_back(counts, primals, steps) if along else counts(*primals)
-    return [found[question.weights.index(name)].to(tensors[0].dtype) for name in question.wanted]
+    return [found[quantity.weights.index(name)].to(tensors[0].dtype) for name in quantity.wanted]
 
 
 def pull_back(function: Function, inputs: Sequence[Tensor], seeds: Sequence[Tensor | None]) -> list[Tensor]:

@@ -33,14 +33,14 @@ class ScoredByUses(BaseChart[Structure]):
         return scores
 
     def _batched(self, name: str, weight: Tensor) -> Tensor:
-        return weight.expand(len(self.lengths), *weight.shape) if self._is_shared(name, weight) else weight
+        return weight.expand(len(self.lengths), *weight.shape) if self.is_shared(name, weight) else weight
 
     def _index(self, places: Sequence[Sequence[int]], shape: Sequence[int], name: str) -> Tensor:
         """[axes, places], on the weights' device."""
         if all(len(place) == len(shape) for place in places):
             index = np.array(places, np.int64).reshape(-1, len(shape))
             if ((index >= 0) & (index < shape)).all():
-                return torch.tensor(index.T, device=self._zeros().device)
+                return torch.tensor(index.T, device=self.device)
         raise ValueError(f"a structure has an index that lies outside {name}, of shape {list(shape)}")
 
     def _shapes_of(self, *names: str) -> Shapes:

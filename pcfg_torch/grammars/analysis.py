@@ -122,7 +122,7 @@ def _inspect(
         log_total = LOG.sum(contraction.root + totals.total_weights(contraction, leaves, roots), -1)
     except totals.Divergence:
         log_total = leaves.new_tensor(math.inf)
-    length, entropy = _expectations(rules, weights, log_total) if log_total.isfinite() else (None, None)
+    length, entropy = expectations(rules, weights, log_total) if log_total.isfinite() else (None, None)
     listed = [weights["words"], *(weights[name] for name in ("binary", "unary") if name in weights)]
     count = sum(int((each > -math.inf).sum()) for each in listed)
     count += isinstance(rules, LowRankRules | SimpleRules) * rules.num_nonterminals * len(names) ** 2
@@ -131,7 +131,7 @@ def _inspect(
     return Inspection(symbols, count, 0, normalized, total, tight, length, entropy, unreachable, unproductive)
 
 
-def _expectations(rules: Rules, weights: dict[str, Tensor], log_total: Tensor) -> tuple[float, float]:
+def expectations(rules: Rules, weights: dict[str, Tensor], log_total: Tensor) -> tuple[float, float]:
     """A rule's expected count is a derivative of the total, and the entropy is log total - Σ count × log-weight."""
     counts = torch.autograd.grad(log_total, list(weights.values()), materialize_grads=True)
     parts = {name: (count, weights[name].detach()) for name, count in zip(weights, counts, strict=True)}

@@ -1,7 +1,7 @@
 """The `backend` argument of a chart: which tuned path runs, and how exact its matrix products are."""
 
 from collections.abc import Collection, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from threading import Lock, get_ident
 from typing import Any, NamedTuple
 
@@ -85,6 +85,13 @@ class _Precision:
         self.settings, self.lock, self.users = settings, Lock(), "none"
         self.asked: dict[int, list[str]] = {}  # by thread, the nested precisions of its charts
 
+    def may_differ(self) -> bool:
+        """From full precision, for this thread. On a GPU, another thread may ask for TF32 at any time."""
+        if own := self.asked.get(get_ident()):
+            return own[-1] != "ieee"
+        racing = bool(self.asked) or (self is _ON_CUDA and torch.cuda.is_initialized())
+        return racing or self.settings.fp32_precision not in ("none", "ieee")
+
     @contextmanager
     def set_to(self, precision: str) -> Iterator[None]:
         with self.lock:
@@ -116,18 +123,12 @@ class _Precision:
 _ON_CUDA, _ON_CPU = _Precision(torch.backends.cuda.matmul), _Precision(torch.backends.mkldnn.matmul)  # type: ignore[attr-defined]
 
 
-@contextmanager
-def full_precision() -> Iterator[None]:
+def full_precision() -> AbstractContextManager[object]:
     """Whatever the surrounding network uses: no autocast, no TF32 and no bfloat16."""
-    with ExitStack() as stack:
-        for device, precision in (("cpu", _ON_CPU), ("cuda", _ON_CUDA)):
-            if torch.is_autocast_enabled(device):
-                stack.enter_context(torch.autocast(device, enabled=False))
-            # Another thread may ask for TF32 on CUDA at any time.
-            if (
-                precision is _ON_CUDA
-                or precision.asked
-                or precision.settings.fp32_precision not in ("none", "ieee")
-            ):
-                stack.enter_context(precision.set_to("ieee"))
-        yield
+    stack = None
+    for device, precision in (("cpu", _ON_CPU), ("cuda", _ON_CUDA)):
+        if torch.is_autocast_enabled(device):
+            (stack := stack or ExitStack()).enter_context(torch.autocast(device, enabled=False))
+        if precision.may_differ():
+            (stack := stack or ExitStack()).enter_context(precision.set_to("ieee"))
+    return stack or nullcontext()

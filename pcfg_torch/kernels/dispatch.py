@@ -4,7 +4,7 @@ An operator is a folder here, and its paths are the modules `cpu`, `tensor` and 
 names the paths to try, nearest first; where none serves, the chart runs its own recurrence, the reference.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from functools import cache
@@ -12,13 +12,15 @@ from importlib import import_module
 from importlib.util import find_spec
 from subprocess import CalledProcessError
 from types import ModuleType
-from typing import Any
+from typing import Any, TypeVar
 
 import torch
 from torch import Tensor
 
 from pcfg_torch.errors import InputError
 from pcfg_torch.kernels.backend import Backend
+
+Result = TypeVar("Result")
 
 _default: ContextVar[str] = ContextVar("backend", default="auto")
 _recorders: ContextVar[tuple[set[str], ...]] = ContextVar("recorders", default=())
@@ -101,6 +103,13 @@ def run(operator: str, entry: str, backend: Backend, like: Tensor, *arguments: A
             return result
     record("reference")
     return None
+
+
+def attempt(backend: Backend, tuned: Callable[[], Result | None]) -> Result | None:
+    """Work that leads to `run`, and is not begun for a backend with no paths. None means the reference."""
+    if (result := None if backend.path == "reference" else tuned()) is None:
+        record("reference")
+    return result
 
 
 @cache

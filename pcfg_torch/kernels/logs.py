@@ -123,7 +123,6 @@ class LogPass(ABC):
     """A `Pass`. Its copy that ran with tangents is its `Slope`."""
 
     OPTIONS: tuple[str, ...] = ("graphs",)
-    in_float64 = True
     slope: Tensor
 
     def __init__(self, weights: Weights, lengths: Tensor, backend: Backend) -> None:

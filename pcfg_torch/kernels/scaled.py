@@ -1,9 +1,6 @@
-"""Inside passes on scaled numbers, and the guard that says when those were exact.
+"""Inside passes on scaled numbers, under the `guard`.
 
-A cell is a vector whose largest entry is about 1, and one log scale, so sums of products are GEMMs. Entries far
-below the largest underflow, which can only lower the result. If some entry was faint enough for that to matter,
-the pass runs again with the most that could have been lost added to every entry. That can only raise the
-result, so when the two agree the first was exact. The second run's numbers are never used for anything else.
+A cell is a vector whose largest entry is about 1, and one log scale, so sums of products are GEMMs.
 """
 
 from abc import ABC, abstractmethod
@@ -14,6 +11,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
+from pcfg_torch.kernels import guard
 from pcfg_torch.kernels.backend import Backend
 from pcfg_torch.kernels.jets import Jet, Jets, weighted
 from pcfg_torch.kernels.passes import Weights
@@ -84,15 +82,16 @@ class ScaledPass(ABC):
 
         # Rounded up, so that like lengths share a CUDA graph.
         splits = 2 ** (int(lengths.max()) - 1).bit_length()
-        floor = 4 * torch.finfo(dtype).tiny * terms * splits
-        self.faint_below = floor / torch.finfo(dtype).eps
+        floor = guard.floor_of(dtype, terms * splits)
+        self.underflow_below = floor / torch.finfo(dtype).eps
         value, least_entry = self._inside()
-        self.faint = self.inexact = (least_entry < self.faint_below).cpu() & (lengths > 1)
-        if self.faint.any():
-            bound = self._upper_bound(floor, self.faint)
-            self.inexact = (
-                self.faint & (~(bound <= value + 8 * backend.epsilon(dtype)) & (offset > -inf)).cpu()
-            )
+        self.near_underflow = (least_entry < self.underflow_below).cpu() & (lengths > 1)
+        self.inexact = guard.inexact(
+            self.near_underflow,
+            value,
+            lambda: self._upper_bound(floor, self.near_underflow).masked_fill(~(offset > -inf), -inf),
+            8 * backend.epsilon(dtype),
+        )
         self.log_partition = value + offset
 
         self.lone_words = None  # for sentences of one word, the probability of each preterminal
@@ -140,7 +139,7 @@ class ScaledPass(ABC):
 
     def inside_values(self) -> Tensor | None:
         """Logs [B, n + 1, n + 1, S]; None if an entry may have underflowed."""
-        return None if self.faint.any() else self._logs(every_entry=True)
+        return None if self.near_underflow.any() else self._logs(every_entry=True)
 
     def rough_inside_values(self) -> Tensor | None:
         return self._logs(every_entry=False)
@@ -156,7 +155,7 @@ class ScaledPass(ABC):
         )
         scales = scales + peaks[:, None] - peaks[..., None] + (widths - 1) * self.rule_peak[:, None, None]
         unused = ~real | (widths < 2) | (gaps[:, None] > gaps[..., None]) | (scales == -inf)
-        if every_entry and (cells.amin(-1).masked_fill_(unused, 1) < self.faint_below).any():
+        if every_entry and (cells.amin(-1).masked_fill_(unused, 1) < self.underflow_below).any():
             return None
         table = cells.new_full((batch, longest + 1, longest + 1, self.size + tags), -inf)
         torch.add(cells.log(), scales[..., None].to(cells.dtype), out=table[..., : self.size]).masked_fill_(

@@ -105,7 +105,7 @@ class WidthStep(ABC):
         torch.exp(products.sub_(top), out=shares)
         return top.view(len(scales) - width, -1)
 
-    def settle(self, cells: Tensor, top: Tensor, width: int, tables: Weights) -> None:
+    def store_cells(self, cells: Tensor, top: Tensor, width: int, tables: Weights) -> None:
         """Stores cells over their peaks, with those peaks, their least entries and their log scales."""
         peak, least = tables["peaks"][width, : len(cells)], tables["least"][width, : len(cells)]
         torch.amin(cells, (2, 3), out=least)
@@ -118,7 +118,7 @@ class WidthStep(ABC):
         )
         right.copy_(torch.xlogy(tables["one"], peak, out=left).add_(own))
 
-    def unsettle(self, d_table: Tensor, peaks: Tensor, width: int, sides: int) -> Tensor:
+    def cell_adjoints(self, d_table: Tensor, peaks: Tensor, width: int, sides: int) -> Tensor:
         both = cells_of(d_table, width)
         d_cells = torch.stack(both, 2) if sides == 2 else torch.add(*both).unsqueeze(2)
         return d_cells.div_(peaks[width, : len(d_cells), :, None, None])
@@ -187,7 +187,7 @@ def inside(kind: type[WidthStep], backend: Backend, floor: float, tensors: Weigh
                 values.parts()[1].addcmul_(values.value, spans.slope[width, : n + 1 - width, :, None])
             every.append(values)
             cells = step.project(values)
-        step.settle(cells.value + floor if floor else cells.value, top, width, tables)
+        step.store_cells(cells.value + floor if floor else cells.value, top, width, tables)
         if cells.slope is not None:
             for side, target in zip((0, -1), cells_of(table.parts()[1], width), strict=True):
                 torch.div(cells.slope[:, :, side], tables["peaks"][width, : len(target), :, None], out=target)
@@ -235,7 +235,7 @@ def outside(
     all_shares, first = tensors["shares"].split(_split_counts(n, batch)), len(tensors["values"])
 
     def d_cells(width: int) -> Jet:
-        return d_table.map(lambda part: step.unsettle(part, tensors["peaks"], width, sides))
+        return d_table.map(lambda part: step.cell_adjoints(part, tensors["peaks"], width, sides))
 
     for width in range(n, 1, -1):
         starts, d_values = n + 1 - width, step.unproject(d_cells(width))

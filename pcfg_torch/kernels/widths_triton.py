@@ -60,7 +60,7 @@ def share_kernel(scales, shares, tops, edges, width, batch, BLOCK: tl.constexpr)
 
 
 @kernel
-def settle_kernel(
+def store_kernel(
     cells,
     tops,
     table,
@@ -99,7 +99,7 @@ def settle_kernel(
 
 
 @kernel
-def unsettle_kernel(d_table, peaks, d_cells, edges, width, batch, size, sides, BLOCK: tl.constexpr):
+def adjoints_kernel(d_table, peaks, d_cells, edges, width, batch, size, sides, BLOCK: tl.constexpr):
     left, right = places(edges, width, batch)
     entries = tl.program_id(1) * BLOCK + tl.arange(0, BLOCK)
     real, peak = entries < size, tl.load(peaks + left)
@@ -119,21 +119,21 @@ class FusedCells:
         launch(share_kernel, (len(shares),), scales, scales, shares, tops, edges, width, batch, 4 * SPLITS)
         return tops
 
-    def settle(self, cells: Tensor, top: Tensor, width: int, tables: Weights) -> None:
+    def store_cells(self, cells: Tensor, top: Tensor, width: int, tables: Weights) -> None:
         (starts, batch, sides, size), floor = cells.shape, 4 * torch.finfo(cells.dtype).tiny
         targets = (tables[name] for name in ("table", "peaks", "least", "own scales", "scales"))
         sizes = starts + width, width, batch, size, sides
         launch(
-            settle_kernel, (starts * batch,), cells, cells.contiguous(), top, *targets, *sizes, floor, ENTRIES
+            store_kernel, (starts * batch,), cells, cells.contiguous(), top, *targets, *sizes, floor, ENTRIES
         )
 
-    def unsettle(self, d_table: Tensor, peaks: Tensor, width: int, sides: int) -> Tensor:
+    def cell_adjoints(self, d_table: Tensor, peaks: Tensor, width: int, sides: int) -> Tensor:
         edges, _, batch, size = d_table.shape
         d_cells, grid = (
             d_table.new_empty(edges - width, batch, sides, size),
             ((edges - width) * batch, triton.cdiv(size, ENTRIES)),
         )
         launch(
-            unsettle_kernel, grid, d_table, d_table, peaks, d_cells, edges, width, batch, size, sides, ENTRIES
+            adjoints_kernel, grid, d_table, d_table, peaks, d_cells, edges, width, batch, size, sides, ENTRIES
         )
         return d_cells

@@ -53,14 +53,12 @@ class SparseRules(Rules):
         (self.num_symbols,) = self._read_sizes("root", "[S]")
         self.num_nonterminals = self.num_symbols
         if not is_traced(binary_index[:0]):
-            _ = (
-                self._index
-            )  # checks the lists, unless a transform hides their values, and is shared by copies
+            _ = self.lists  # checks the lists, unless a transform hides their values, and is shared by copies
         self._check()
 
     @cached_property
-    def _index(self) -> "_Index":
-        return _Index(
+    def lists(self) -> "RuleLists":
+        return RuleLists(
             RuleList("binary_index", self.binary_index, 3, self.num_symbols),
             RuleList("unary_index", self.unary_index, 2, self.num_symbols),
         )
@@ -82,28 +80,28 @@ class SparseRules(Rules):
     def same_rules(self, other: Rules) -> bool:
         return (
             isinstance(other, SparseRules)
-            and np.array_equal(self._index.binary.rows, other._index.binary.rows)
-            and np.array_equal(self._index.unary.rows, other._index.unary.rows)
+            and np.array_equal(self.lists.binary.rows, other.lists.binary.rows)
+            and np.array_equal(self.lists.unary.rows, other.lists.unary.rows)
         )
 
     def additive(self, question: str) -> Rules:
         """In float32, a large score can swallow the weight of a nearly free cycle, and a walk go round for ever."""
         if question not in ("viterbi", "topk") or self.unary.dtype == torch.float64:
             return self
-        closure, unary = self._index.closure, self.unary.detach()
+        closure, unary = self.lists.closure, self.unary.detach()
         if not (unary[..., closure.on_cycles] > _NEARLY_FREE).any():  # as a rule; it spares weighing chains
             return self
         cycles = closure.weigh(MAX, unary)[..., np.flatnonzero(np.equal(*closure.pairs.T))]
         return self.with_weights(unary=self.unary.double()) if (cycles > _NEARLY_FREE).any() else self
 
     def step(self, semiring: Semiring, backend: Backend) -> Step:
-        return _SparseStep(semiring, self, self._index)
+        return _SparseStep(semiring, self, self.lists)
 
     def choices(self, cells: Cells, item: Item) -> Choices:
         start, end, symbol, _ = item
-        binary, unary = self._index.binary.of_parent(symbol), self._index.unary.of_parent(symbol)
-        _, first, second = self._index.binary.rows[binary].T
-        only = self._index.unary.rows[unary, 1]
+        binary, unary = self.lists.binary.of_parent(symbol), self.lists.unary.of_parent(symbol)
+        _, first, second = self.lists.binary.rows[binary].T
+        only = self.lists.unary.rows[unary, 1]
         if end - start > 1:
             left, right = cells.scored[start, start + 1 : end], cells.scored[start + 1 : end, end]
             direct = (left[:, first] + right[:, second] + cells.weights["binary"][binary]).ravel()
@@ -127,10 +125,10 @@ class SparseRules(Rules):
         ), children
 
     def score_binary(self, rows: Tensor, parent: Tensor, left: Tensor, right: Tensor) -> Tensor:
-        return self._look_up("binary", rows, self._index.binary.find(parent, left, right))
+        return self._look_up("binary", rows, self.lists.binary.find(parent, left, right))
 
     def score_unary(self, rows: Tensor, parent: Tensor, child: Tensor) -> Tensor:
-        return self._look_up("unary", rows, self._index.unary.find(parent, child))
+        return self._look_up("unary", rows, self.lists.unary.find(parent, child))
 
     def _look_up(self, name: str, rows: Tensor, positions: Tensor) -> Tensor:
         weights = torch.nn.functional.pad(self.batched(name), (0, 1), value=-inf)  # unlisted rules are at -1
@@ -138,16 +136,16 @@ class SparseRules(Rules):
 
     def under_chains(self, tops: Tensor) -> Tensor:
         """From logs [B, start, end, S] for the tops of unary chains to the sums that reach their bottoms."""
-        closure = self._index.closure
+        closure = self.lists.closure
         top, bottom = torch.as_tensor(closure.pairs.T, device=tops.device)
         chains = closure.weigh(LOG, self.batched("unary").to(tops.dtype))[:, None, None]
         return LOG.scatter(tops[..., top] + chains, bottom, self.num_symbols)
 
     def _structure(self) -> tuple[RuleList, UnaryClosure]:
-        return self._index.binary, self._index.closure
+        return self.lists.binary, self.lists.closure
 
 
-class _Index:
+class RuleLists:
     """Everything that copies with other weights share."""
 
     def __init__(self, binary: RuleList, unary: RuleList) -> None:
@@ -161,7 +159,7 @@ class _Index:
 class _SparseStep(Step):
     """A low-rank recurrence in which each distinct pair of children is a rank."""
 
-    def __init__(self, semiring: Semiring, rules: SparseRules, index: _Index) -> None:
+    def __init__(self, semiring: Semiring, rules: SparseRules, index: RuleLists) -> None:
         super().__init__(semiring)
         self.size = rules.num_symbols
         self.binary = semiring.convert(rules.batched("binary").unsqueeze(-2))

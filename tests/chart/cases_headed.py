@@ -6,7 +6,7 @@ from math import inf, log
 
 import torch
 
-from pcfg_torch.chart.headed import DependencyChart, HeadedChart, HeadedParts, HeadedRules, HeadedTree
+from pcfg_torch.chart import DependencyChart, HeadedChart, HeadedParts, HeadedRules, HeadedTree
 from pcfg_torch.chart.lexicalized import BilexicalChart, LexicalizedChart
 from tests.chart.cases import Case, log_sum, random_weights, span_score
 

@@ -74,7 +74,7 @@ def test_second_order_never_runs_the_reference(name, backend, monkeypatch):
     weights, chart = CHARTS[name]()
     monkeypatch.setattr(type(chart(weights, backend)), "_fill", None)
     # Marginals beneath unary rules rest on inside values, which only the reference differentiates.
-    monkeypatch.setattr(Chart, "labelled_marginals", Chart._top_marginals)
+    monkeypatch.setattr(Chart, "labelled_marginals", Chart.top_marginals)
     found = answers(chart, {key: weight.float() for key, weight in weights.items()}, backend)
     assert_close([each.double() for each in found], answers(chart, weights, backend), atol=1e-3, rtol=1e-3)
 

@@ -31,7 +31,7 @@ def has_chains(chart: Any) -> bool:
 
 
 def top_marginals(chart: Any) -> BySymbol:
-    return chart._top_marginals if has_chains(chart) else chart.labelled_marginals
+    return chart.top_marginals if has_chains(chart) else chart.labelled_marginals
 
 
 def label_marginals(
@@ -60,7 +60,7 @@ def by_sentence(
 
 def label_tables(chart: Any, labels: Sequence[Collection[str]]) -> tuple[list[str], Tensor, Tensor]:
     """The labels, and the first sentence's log inside and outside values for them, [start, end, label] on the CPU."""
-    exact = chart._in_float64()
+    exact = chart.in_float64()
     marginals, total = label_marginals(exact, labels), exact.log_partition[0]
     columns = {label: column for column, label in enumerate(marginals)}
     links = [(symbol, columns[label]) for symbol, each in enumerate(labels) for label in set(each)]
@@ -77,7 +77,7 @@ def label_tables(chart: Any, labels: Sequence[Collection[str]]) -> tuple[list[st
     # A label that a chain holds twice is one bracket.
     shares = torch.stack(list(marginals.values()), -1)[0]
     around = torch.where((shares > 1e-280) & (joint > -inf), shares.log() + total - within, around)
-    return list(columns), chart._rounded(within).cpu(), chart._rounded(around).cpu()
+    return list(columns), within.to("cpu", chart.dtype), around.to("cpu", chart.dtype)
 
 
 class Chains:
@@ -85,7 +85,7 @@ class Chains:
 
     def __init__(self, chart: Any) -> None:
         self.chart, self.tops = chart, top_marginals(chart)
-        self.pairs = chart.rules._index.closure.pairs if has_chains(chart) else np.zeros((0, 2), np.int64)
+        self.pairs = chart.rules.lists.closure.pairs if has_chains(chart) else np.zeros((0, 2), np.int64)
 
     def visits(self, tops: BySymbol) -> BySymbol:
         """How often each symbol is expected in chains whose tops have these weights."""
@@ -121,7 +121,7 @@ class Chains:
 
     def _first_among(self, members: np.ndarray) -> Float[Tensor, "batch start end"]:
         """Chains are cut off at their first member."""
-        cut, tops = members[self.chart.rules._index.unary.rows[:, 0]], self.tops
+        cut, tops = members[self.chart.rules.lists.unary.rows[:, 0]], self.tops
         (kept,) = np.nonzero(~members[self.pairs[:, 0]] & members[self.pairs[:, 1]])
         if len(kept):
             weights = self._weigh(self._unary.masked_fill(self._index(cut), -inf))
@@ -152,16 +152,16 @@ class Chains:
     @cached_property
     def _inside(self) -> BySymbol:
         """Up to a constant for each span, and without the scores of its own labels, which only a top takes."""
-        weights = self.chart._in_float64().weights
+        weights = self.chart.in_float64().weights
         peaks = weights["emissions"].detach().amax(-1, keepdim=True).nan_to_num(neginf=0.0)
         weights = weights | {"emissions": weights["emissions"] - peaks}
-        chart = self.chart._with_weights({name: weight.detach() for name, weight in weights.items()})
+        chart = self.chart.with_weights({name: weight.detach() for name, weight in weights.items()})
         traced = any(map(is_traced, weights.values()))
         return (_unscored if traced else _Unscored.apply)(chart, *weights.values())
 
     @property
     def _unary(self) -> Float[Tensor, "#batch U"]:
-        unary = self.chart._compact()["unary"].double()
+        unary = self.chart.compact_weights()["unary"].double()
         return unary if unary.dim() > 1 else unary[None]
 
     @cached_property
@@ -169,7 +169,7 @@ class Chains:
         return self._weigh(self._unary)
 
     def _weigh(self, unary: Tensor) -> Tensor:
-        return self.chart.rules._index.closure.weigh(LOG, unary)
+        return self.chart.rules.lists.closure.weigh(LOG, unary)
 
     def _index(self, values: np.ndarray) -> Tensor:
         return torch.as_tensor(np.ascontiguousarray(values), device=self.tops.device)
@@ -177,7 +177,7 @@ class Chains:
 
 def _unscored(chart: Any, *values: Tensor) -> BySymbol:
     weights = dict(zip(chart.weights, values, strict=True))
-    return chart._square(chart._fill(LOG, weights, chart.lengths)[1].unscored, chart._longest)
+    return chart.by_span(chart.fill(LOG, weights)[1].unscored, chart.longest)
 
 
 class _Unscored(torch.autograd.Function):
@@ -190,7 +190,7 @@ class _Unscored(torch.autograd.Function):
         return (
             _unscored(chart, *values)
             if "label_scores" in chart.weights
-            else chart._with_weights(chart.weights).inside
+            else chart.with_weights(chart.weights).inside
         )
 
     @staticmethod

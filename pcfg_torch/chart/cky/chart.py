@@ -1,6 +1,7 @@
 """The CKY chart: distributions over binary trees, given rules or span scores alone."""
 
 from collections.abc import Iterable, Sequence
+from functools import partial
 from math import inf
 from typing import NamedTuple, Self
 
@@ -22,6 +23,7 @@ from pcfg_torch.chart.forest import Derivation, Forest
 from pcfg_torch.chart.inputs import Brackets, Lengths, Shapes
 from pcfg_torch.chart.query import lazy, query, wants_gradients
 from pcfg_torch.chart.span_tree import SpanTree
+from pcfg_torch.kernels import dispatch
 from pcfg_torch.kernels.passes import Pass, Weights
 from pcfg_torch.rules.base import Cells, Choices, Item, Rules
 from pcfg_torch.rules.factored import LowRankRules
@@ -29,7 +31,7 @@ from pcfg_torch.rules.free import FreeRules
 from pcfg_torch.semirings import LOG, Semiring, is_traced
 
 
-class _Tables(NamedTuple):
+class CellsByWidth(NamedTuple):
     """Lists of cells [..., batch, start, symbol], by width."""
 
     unscored: list[Tensor]
@@ -70,10 +72,10 @@ class Chart(BaseChart[SpanTree]):
             raise ValueError(
                 f"emissions must have shape [batch, words, preterminals], got {list(emissions.shape)}"
             )
-        batch, self._longest, preterminals = emissions.shape
+        batch, self.longest, preterminals = emissions.shape
         rules.check_preterminals(preterminals)
-        lengths = inputs.checked_lengths(lengths, batch, self._longest)
-        padding = ~inputs.word_mask(lengths, self._longest, emissions.device)
+        lengths = inputs.checked_lengths(lengths, batch, self.longest)
+        padding = ~inputs.word_mask(lengths, self.longest, emissions.device)
         weights = labelling.span_weights(span_scores, required, forbidden, lengths, emissions, rules)
         self._set_up(
             rules, {"emissions": emissions.masked_fill(padding[..., None], 0), **weights}, lengths, backend
@@ -87,28 +89,29 @@ class Chart(BaseChart[SpanTree]):
         self.rules = rules
         super().__init__({**rules.weights, **weights}, lengths, shared, backend)
 
-    def _rules(self, weights: Weights) -> Rules:
-        return self.rules.with_weights(**{name: weights[name] for name in self.rules.AXES})
+    def rules_with(self, weights: Weights) -> Rules:
+        own = {name: weights[name] for name in self.rules.AXES}
+        return self.rules.with_weights(**own) if own else self.rules
 
-    def _emissions(self, weights: Weights) -> Tensor:
+    def emissions_with(self, weights: Weights) -> Tensor:
         return weights["emissions"]
 
-    def _root(self, weights: Weights) -> Tensor:
+    def root_with(self, weights: Weights) -> Tensor:
         """[1 or B, S]"""
         root, symbols = weights["root"], self.rules.num_symbols
         return pad(root, (0, symbols - root.shape[-1]), value=-inf).view(-1, symbols)
 
     # The recurrence
 
-    def _fill(self, semiring: Semiring, weights: Weights, lengths: Tensor) -> tuple[Tensor, _Tables]:
-        rules, longest = self._rules(weights), int(lengths.max())
-        emissions, root = self._emissions(weights)[:, :longest], self._root(weights)
+    def _fill(self, semiring: Semiring, weights: Weights, lengths: Tensor) -> tuple[Tensor, CellsByWidth]:
+        rules, longest = self.rules_with(weights), int(lengths.max())
+        emissions, root = self.emissions_with(weights)[:, :longest], self.root_with(weights)
         self._require_memory(emissions, lengths, tables=4)
         if semiring is LOG and "unary" in weights and self.weights["unary"].dtype != emissions.dtype:
-            self._rules(self.weights).step(
-                LOG, self._backend
+            self.rules_with(self.weights).step(
+                LOG, self.device_backend
             )  # a cycle must converge in the type it was given
-        step, tables, totals = rules.step(semiring, self._backend), _Tables([], [], [], []), []
+        step, tables, totals = rules.step(semiring, self.device_backend), CellsByWidth([], [], [], []), []
         for width in range(1, longest + 1):
             starts, symbols = longest - width + 1, rules.symbols_at(width)
             if width == 1:
@@ -135,10 +138,10 @@ class Chart(BaseChart[SpanTree]):
     def _host_weights(self) -> dict[str, np.ndarray]:
         return {name: weight.detach().cpu().numpy() for name, weight in self.weights.items()}
 
-    def _forest(self, tables: _Tables, row: int) -> Forest[SpanTree]:
+    def _forest(self, tables: CellsByWidth, row: int) -> Forest[SpanTree]:
         length = int(self.lengths[row])
-        weights = {name: w if self._is_shared(name, w) else w[row] for name, w in self._host_weights.items()}
-        by_symbol = [self._square([cell[row] for cell in table[:length]], length) for table in tables[:2]]
+        weights = {name: w if self.is_shared(name, w) else w[row] for name, w in self._host_weights.items()}
+        by_symbol = [self.by_span([cell[row] for cell in table[:length]], length) for table in tables[:2]]
         by_rank = [
             _by_span([cell[row] for cell in table[:length]], length)
             if self.rules.WALKS_CHILDREN
@@ -146,7 +149,7 @@ class Chart(BaseChart[SpanTree]):
             for table in tables[2:]
         ]
         cells = Cells(weights, *(table.cpu().numpy() for table in by_symbol + by_rank))
-        root = self._root(self.weights).expand(len(self.lengths), -1)[row].detach().cpu().numpy()
+        root = self.root_with(self.weights).expand(len(self.lengths), -1)[row].detach().cpu().numpy()
 
         def choices(item: Item) -> Choices:
             if item.role == "root":
@@ -164,7 +167,7 @@ class Chart(BaseChart[SpanTree]):
 
         return Forest(Item(0, length, 0, "root"), choices, build)
 
-    def _square(self, cells: list[Tensor], length: int) -> Tensor:
+    def by_span(self, cells: list[Tensor], length: int) -> Tensor:
         """Cells by width as one table [..., start, end, S]."""
         ranges = (self.rules.symbols_at(width) for width in range(1, len(cells) + 1))
         margins = ((symbols.start, self.rules.num_symbols - symbols.stop) for symbols in ranges)
@@ -173,26 +176,26 @@ class Chart(BaseChart[SpanTree]):
         )
 
     def _score(self, weights: Weights, structures: Sequence[SpanTree | None]) -> Tensor:
-        complete = {**weights, "emissions": self._emissions(weights), "root": self._root(weights)}
-        return score_trees(self._rules(weights), complete, self.lengths.tolist(), structures)
+        complete = {**weights, "emissions": self.emissions_with(weights), "root": self.root_with(weights)}
+        return score_trees(self.rules_with(weights), complete, self.lengths.tolist(), structures)
 
     def _parts(self, labelled: bool) -> Shapes:
-        shape = (len(self.lengths), self._longest + 1, self._longest + 1)
+        shape = (len(self.lengths), self.longest + 1, self.longest + 1)
         return {"label_scores": (*shape, self.rules.num_symbols)} if labelled else {"span_scores": shape}
 
     def _as_sum_of_weights(self, question: str) -> Self:
-        rules = self._rules(self.weights)
+        rules = self.rules_with(self.weights)
         additive = rules.additive(question)
         if additive is rules:
             return self
-        return self._with_rules(
+        return self.with_rules(
             additive, {name: w for name, w in self.weights.items() if name not in rules.AXES}
         )
 
-    def _with_rules(self, rules: Rules, weights: Weights) -> Self:
+    def with_rules(self, rules: Rules, weights: Weights) -> Self:
         """The same sentences under other rules; `weights` are the rest."""
         chart = object.__new__(type(self))
-        chart._longest = self._longest
+        chart.longest = self.longest
         chart._set_up(rules, weights, self.lengths, self.backend)
         return chart
 
@@ -203,9 +206,9 @@ class Chart(BaseChart[SpanTree]):
 
     def _tuned(self, weights: Weights, lengths: Tensor) -> Pass | None:
         self._require_memory(next(iter(weights.values())), lengths)
-        return self._rules(weights).tuned(weights, lengths, self._backend)
+        return self.rules_with(weights).tuned(weights, lengths, self.device_backend)
 
-    def _compact(self) -> Weights:
+    def compact_weights(self) -> Weights:
         if torch.compiler.is_compiling():
             return self.weights
         return {name: w[0] if self._is_expanded(name, w) else w for name, w in self.weights.items()}
@@ -215,40 +218,42 @@ class Chart(BaseChart[SpanTree]):
         repeated = weight.dim() - 1 == self.rules.AXES.get(name) and weight.stride(0) == 0
         return repeated and not ((weight.requires_grad and torch.is_grad_enabled()) or is_traced(weight))
 
-    def _is_shared(self, name: str, weight: Tensor | np.ndarray) -> bool:
+    def is_shared(self, name: str, weight: Tensor | np.ndarray) -> bool:
         return weight.ndim == self.rules.AXES.get(name)
 
     def _require_memory(self, like: Tensor, lengths: Tensor, tables: int = 2) -> None:
-        cells = int(lengths.max()) ** 2 * len(lengths) * self.rules.num_nonterminals
+        cells = max(lengths.tolist()) ** 2 * len(lengths) * self.rules.num_nonterminals
         inputs.require_memory(tables * cells, like, lengths)
 
     def _best(self) -> list[SpanTree | None]:
         self._require_memory(self._zeros(), self.lengths)
-        return walks.best(self) or super()._best()
+        return dispatch.attempt(self.device_backend, partial(walks.best, self)) or super()._best()
 
     def _ranked(self, k: int) -> list[list[SpanTree]]:
         self._require_memory(self._zeros(), self.lengths)
-        return walks.ranked(self, k) or super()._ranked(k)
+        return dispatch.attempt(self.device_backend, partial(walks.ranked, self, k)) or super()._ranked(k)
 
     def _drawn(self, k: int, seed: int) -> list[list[SpanTree]]:
-        return walks.drawn(self, k, seed) or super()._drawn(k, seed)
+        return dispatch.attempt(self.device_backend, partial(walks.drawn, self, k, seed)) or super()._drawn(
+            k, seed
+        )
 
     # Marginals, which see beneath unary rules and past helpers
 
     @lazy
-    def _top_marginals(self) -> Float[Tensor, "batch start end S"]:
-        return self._expectations(self._parts(labelled=True))["label_scores"]
+    def top_marginals(self) -> Float[Tensor, "batch start end S"]:
+        return self.expectations(self._parts(labelled=True))["label_scores"]
 
     @lazy
     def labelled_marginals(self) -> Float[Tensor, "batch start end S"]:
         """The probability that a symbol stands over [start, end), at any depth of a unary chain."""
-        return Chains(self).of_symbols() if has_chains(self) else self._top_marginals
+        return Chains(self).of_symbols() if has_chains(self) else self.top_marginals
 
     @lazy
     def span_marginals(self) -> Float[Tensor, "batch start end"]:
         """The probability that [start, end) is a constituent: that it has a symbol which is no helper."""
         if not (helpers := set(self.rules.helpers)):
-            return self._expectations(self._parts(labelled=False))["span_scores"]
+            return self.expectations(self._parts(labelled=False))["span_scores"]
         return constituent_marginals(
             self, [symbol not in helpers for symbol in range(self.rules.num_symbols)]
         )
@@ -278,9 +283,7 @@ class Chart(BaseChart[SpanTree]):
         """The log of the total weight of a symbol's subtrees over a span, the span's own score included."""
         if not wants_gradients(self.weights) and (table := execution.inside_values(self)) is not None:
             return table
-        return self._within_sentences(
-            self._square(self._fill(LOG, self.weights, self.lengths)[1].scored, self._longest)
-        )
+        return self._within_sentences(self.by_span(self.fill(LOG)[1].scored, self.longest))
 
     @lazy
     @query
@@ -302,9 +305,7 @@ class Chart(BaseChart[SpanTree]):
         return prefixes(self, word_totals)
 
     def _within_sentences(self, table: Tensor) -> Tensor:
-        return table.masked_fill(
-            ~inputs.span_mask(self.lengths, self._longest, table.device)[..., None], -inf
-        )
+        return table.masked_fill(~inputs.span_mask(self.lengths, self.longest, table.device)[..., None], -inf)
 
     @query
     def mbr(self, labelled: bool = False) -> list[SpanTree | None]:
@@ -318,14 +319,14 @@ class Chart(BaseChart[SpanTree]):
         if "emissions" in self.weights:
             shapes["emissions"] = tuple(self.weights["emissions"].shape)
         with torch.no_grad():
-            counts = self._expectations(shapes)
+            counts = self.expectations(shapes)
         best, likeliest = counts["label_scores"].max(-1)
         is_helper = labelling.helper_mask(self.rules, best.device)
         gain = best if labelled else counts["label_scores"].masked_fill(is_helper, 0).sum(-1)
         gain = gain.masked_fill(is_helper[likeliest], 0).masked_fill(best <= 0, -inf)
         brackets = SpanChart(gain, self.lengths, backend=self.backend)._best()
         tags = likeliest.diagonal(1, 1, 2)
-        first_tag = self.rules.num_symbols - self._emissions(self.weights).shape[-1]
+        first_tag = self.rules.num_symbols - self.emissions_with(self.weights).shape[-1]
         if "emissions" in counts:
             tags = counts["emissions"].argmax(-1) + first_tag
         return labelling.labelled(brackets, likeliest, tags, first_tag)
@@ -365,21 +366,21 @@ class SpanChart(Chart):
             raise ValueError(
                 f"span_scores must be [batch, n + 1, n + 1], or labelled; got {list(span_scores.shape)}"
             )
-        self._longest = span_scores.shape[1] - 1
+        self.longest = span_scores.shape[1] - 1
         labels = span_scores.shape[3] if span_scores.dim() == 4 else 1
         if not labels:
             raise ValueError(f"span_scores needs at least one label, got {list(span_scores.shape)}")
-        lengths = inputs.checked_lengths(lengths, len(span_scores), self._longest)
+        lengths = inputs.checked_lengths(lengths, len(span_scores), self.longest)
         rules = FreeRules(labels, span_scores)
         rules.helpers = tuple(helpers)
         weights = labelling.span_weights(span_scores, required, forbidden, lengths, span_scores[:, 1:], rules)
         self._set_up(rules, weights, lengths, backend)
 
-    def _emissions(self, weights: Weights) -> Tensor:
+    def emissions_with(self, weights: Weights) -> Tensor:
         scores = next(iter(weights.values()))
-        return scores.new_zeros(len(scores), self._longest, self.rules.num_symbols)
+        return scores.new_zeros(len(scores), self.longest, self.rules.num_symbols)
 
-    def _root(self, weights: Weights) -> Tensor:
+    def root_with(self, weights: Weights) -> Tensor:
         return next(iter(weights.values())).new_zeros(1, self.rules.num_symbols)
 
 

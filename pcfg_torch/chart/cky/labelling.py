@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from math import inf
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 import torch
@@ -18,6 +18,9 @@ from pcfg_torch.kernels.walks.forms import Found, Parsing, Ranks
 from pcfg_torch.rules.base import Rules
 from pcfg_torch.rules.sparse import SparseRules
 from pcfg_torch.semirings import MAX
+
+if TYPE_CHECKING:
+    from pcfg_torch.chart.cky.chart import Chart
 
 
 class RankedTree(NamedTuple):
@@ -94,16 +97,16 @@ def labelled(
 
 
 @torch.no_grad()
-def best_derivations(chart: Any) -> list[RankedTree | None]:
+def best_derivations(chart: "Chart") -> list[RankedTree | None]:
     """Of a chart with low-rank rules."""
-    parsing = walks.parsing_of(chart, maxima=True)
+    parsing = dispatch.attempt(chart.device_backend, lambda: walks.parsing_of(chart, maxima=True))
     if parsing is not None and _cheaper_in_rank_space(parsing):
         found = _best(chart, _in_rank_space(chart, parsing))
         ranks = found.nodes[0, found.nodes[3] > 0]
         found.nodes[0] = _best_symbols(parsing, found)
     else:
-        found = _best(chart, parsing) if parsing else walks.nodes_of(chart._walk(MAX, forest.best))
-        ranks = _best_ranks(chart._rules(chart.weights), found)
+        found = _best(chart, parsing) if parsing else walks.nodes_of(chart.walk(MAX, forest.best))
+        ranks = _best_ranks(chart.rules_with(chart.weights), found)
     by_span: list[dict[tuple[int, int], int]] = [{} for _ in found.counts]
     phrases = np.stack([_rows(found), *found.nodes[1:3]])[:, found.nodes[3] > 0]
     for row, start, end, rank in zip(*phrases.tolist(), ranks.tolist(), strict=True):
@@ -111,8 +114,8 @@ def best_derivations(chart: Any) -> list[RankedTree | None]:
     return [tree and RankedTree(tree, own) for tree, own in zip(_one_each(found), by_span, strict=True)]
 
 
-def _best(chart: Any, parsing: Parsing) -> Found:
-    return dispatch.run("walks", "ranked", chart._backend, parsing.root, parsing, 1)
+def _best(chart: "Chart", parsing: Parsing) -> Found:
+    return dispatch.run("walks", "ranked", chart.device_backend, parsing.root, parsing, 1)
 
 
 def _factors(parsing: Parsing) -> tuple[Tensor, Tensor]:
@@ -127,12 +130,12 @@ def _cheaper_in_rank_space(parsing: Parsing) -> bool:
     return not by_label and 2 * ranks * (max(len(parent), len(picks)) * size + spans) < 3 * size * spans
 
 
-def _in_rank_space(chart: Any, parsing: Parsing) -> Parsing:
+def _in_rank_space(chart: "Chart", parsing: Parsing) -> Parsing:
     """Simple rules whose nonterminals are the ranks: between a rank and the next lies the best symbol."""
     parent = _factors(parsing)[0]
     above, size = _picks_and_root(parsing), parsing.size
     above, parent = (each.expand(max(len(above), len(parent)), -1, -1) for each in (above, parent))
-    ranks = dispatch.run("walks", "max_product", chart._backend, parent, above[..., :size], parent)
+    ranks = dispatch.run("walks", "max_product", chart.device_backend, parent, above[..., :size], parent)
     above = torch.cat([ranks, above[..., size:]], 2)
     return parsing._replace(rules=Ranks(None, above[:, :-1]), size=parent.shape[2], root=above[:, -1])
 

@@ -26,11 +26,11 @@ _LEAST_SHARE = 1e-100  # that is read at once; its second derivatives must fit f
 
 def outside_values(chart: "Chart") -> Tensor:
     """Logs [B, n + 1, n + 1, S] in float64."""
-    differentiable, (_, edges, _) = wants_gradients(chart.weights), chart._parts(False)["span_scores"]
+    differentiable = wants_gradients(chart.weights)
     with torch.inference_mode(False), torch.set_grad_enabled(differentiable):
         weights = {name: weight.double().clone() for name, weight in chart.weights.items()}
-        table = chart._square(_by_width(chart, weights), edges - 1)
-        if not isinstance(rules := chart._rules(weights), SparseRules):
+        table = chart.by_span(_by_width(chart, weights), chart.longest)
+        if not isinstance(rules := chart.rules_with(weights), SparseRules):
             return table
         # A symbol may also stand under a chain of unary rules, where the label scored is the top one.
         labels = weights.get("label_scores", table.new_zeros(()))
@@ -38,8 +38,8 @@ def outside_values(chart: "Chart") -> Tensor:
 
 
 def _by_width(chart: "Chart", weights: dict[str, Tensor]) -> list[Tensor]:
-    tables, root = chart._fill(LOG, weights, chart.lengths)[1], chart._root(weights)
-    step, longest = chart._rules(weights).step(LOG, chart._backend), len(tables.scored)
+    tables, root = chart.fill(LOG, weights)[1], chart.root_with(weights)
+    step, longest = chart.rules_with(weights).step(LOG, chart.device_backend), len(tables.scored)
     # By side and width, the outside values of the cells in their form as children.
     as_child = [[torch.full_like(form, -inf) for form in side] for side in (tables.left, tables.right)]
     found = []

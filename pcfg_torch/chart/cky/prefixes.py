@@ -89,16 +89,18 @@ class Predictor:
             lefts, parents, rules = self.rules.to_right
             lists = [each.entries() for each in (rules, *self.corners.stages)]
             arguments = inside, chart.lengths[rows], self.first, lefts, parents, lists
-            forward = dispatch.run("prefixes", "sparse_forward", chart._backend, inside, *arguments)
+            forward = dispatch.run("prefixes", "sparse_forward", chart.device_backend, inside, *arguments)
         return self._recurrence(inside) if forward is None else forward, inside[:, 0, 1:].double()
 
     def _from_cells(self, chart: Any) -> tuple[Tensor, Tensor] | None:
         """For dense rules, writing out the table would cost more than the prefixes."""
         if not isinstance(self.rules, DenseContraction):
             return None
-        weights = {name: weight.detach().to(chart._zeros()) for name, weight in chart._compact().items()}
-        arguments = partial(chart._tuned, weights, chart.lengths), self.first, self._corner_matrix
-        if not (found := dispatch.run("prefixes", "dense_forward", chart._backend, self.first, *arguments)):
+        weights = {name: weight.detach().to(chart.dtype) for name, weight in chart.compact_weights().items()}
+        arguments = partial(chart.tuned_pass, weights), self.first, self._corner_matrix
+        if not (
+            found := dispatch.run("prefixes", "dense_forward", chart.device_backend, self.first, *arguments)
+        ):
             return None
         forward, wholes, doubtful = found
         if doubtful.any():
@@ -118,7 +120,7 @@ class Predictor:
 
 def prefixes(chart: Any, word_totals: Float[Tensor, "*batch T"] | None = None) -> Prefixes:
     """See `Chart.prefixes`."""
-    weights, rules = chart._compact(), chart.rules
+    weights, rules = chart.compact_weights(), chart.rules
     if "emissions" not in weights or weights.keys() - {"emissions", *rules.AXES}:
         raise ValueError(
             "prefixes need a grammar alone: span scores and brackets say nothing of the words still to come"

@@ -3,7 +3,7 @@
 from functools import lru_cache
 from itertools import islice
 from math import inf
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import torch
@@ -18,30 +18,33 @@ from pcfg_torch.rules.base import Rules
 from pcfg_torch.rules.dense import DenseRules
 from pcfg_torch.rules.factored import LowRankRules
 from pcfg_torch.rules.free import FreeRules
-from pcfg_torch.rules.sparse import SparseRules
+from pcfg_torch.rules.sparse import RuleLists, SparseRules
 from pcfg_torch.semirings import MAX
+
+if TYPE_CHECKING:
+    from pcfg_torch.chart.cky.chart import Chart
 
 
 @torch.no_grad()
-def best(chart: Any) -> list[SpanTree | None] | None:
-    if chart.backend == "reference":
-        return None
-    weights = {name: weight.detach() for name, weight in chart._compact().items()}
-    if (own := chart._rules(weights).best_nodes(weights, chart.lengths, chart._backend)) is not None:
+def best(chart: "Chart") -> list[SpanTree | None] | None:
+    weights = {name: weight.detach() for name, weight in chart.compact_weights().items()}
+    if (
+        own := chart.rules_with(weights).best_nodes(weights, chart.lengths, chart.device_backend)
+    ) is not None:
         return [SpanTree.from_preorder(nodes.tolist()) if len(nodes) else None for nodes in own]
     found = ranked(chart, 1)
     return None if found is None else [trees[0] if trees else None for trees in found]
 
 
 @torch.no_grad()
-def ranked(chart: Any, k: int) -> list[list[SpanTree]] | None:
+def ranked(chart: "Chart", k: int) -> list[list[SpanTree]] | None:
     if (parsing := parsing_of(chart, maxima=True)) is None:
         return None
-    return trees_of(dispatch.run("walks", "ranked", chart._backend, parsing.root, parsing, k))
+    return trees_of(dispatch.run("walks", "ranked", chart.device_backend, parsing.root, parsing, k))
 
 
 @torch.no_grad()
-def drawn(chart: Any, k: int, seed: int) -> list[list[SpanTree]] | None:
+def drawn(chart: "Chart", k: int, seed: int) -> list[list[SpanTree]] | None:
     if (parsing := parsing_of(chart, maxima=False)) is None:
         return None
     if isinstance(parsing.rules, Lists) and parsing.rules.unary.numel() and parsing.scores is not None:
@@ -49,7 +52,9 @@ def drawn(chart: Any, k: int, seed: int) -> list[list[SpanTree]] | None:
     else:
         cells = bare = _inside(chart)
     tables = summed_tables(parsing, cells, bare)
-    return trees_of(dispatch.run("walks", "drawn", chart._backend, parsing.root, parsing, tables, k, seed))
+    return trees_of(
+        dispatch.run("walks", "drawn", chart.device_backend, parsing.root, parsing, tables, k, seed)
+    )
 
 
 def trees_of(found: Found) -> list[list[SpanTree]]:
@@ -67,21 +72,19 @@ def nodes_of(trees: list[SpanTree | None]) -> Found:
     return Found(np.array(nodes, np.int64).reshape(-1, 4).T, [int(tree is not None) for tree in trees])
 
 
-def parsing_of(chart: Any, maxima: bool) -> Parsing | None:
-    """The chart as the kernels read it, unless the reference was asked for or the rules are of a user's kind."""
-    if chart.backend == "reference":
-        return None
-    weights = {name: weight.detach() for name, weight in chart._compact().items()}
+def parsing_of(chart: "Chart", maxima: bool) -> Parsing | None:
+    """The chart as the kernels read it, unless the rules are of a user's kind."""
+    weights = {name: weight.detach() for name, weight in chart.compact_weights().items()}
     if maxima and isinstance(chart.rules, FreeRules):  # cheap, and a large bonus for one span spoils no other
         weights = {name: weight.double() for name, weight in weights.items()}
-    root = chart._root(weights)
-    if (rules := form_of(chart._rules(weights), root, maxima)) is None:
+    root = chart.root_with(weights)
+    if (rules := form_of(chart.rules_with(weights), root, maxima)) is None:
         return None
     scores = weights["span_scores"][..., None] if "span_scores" in weights else None
     if "label_scores" in weights:
         scores = weights["label_scores"] if scores is None else weights["label_scores"] + scores
     return Parsing(
-        rules, chart.rules.num_nonterminals, root, chart._emissions(weights), scores, chart.lengths
+        rules, chart.rules.num_nonterminals, root, chart.emissions_with(weights), scores, chart.lengths
     )
 
 
@@ -98,7 +101,7 @@ def form_of(rules: Any, like: Tensor, maxima: bool) -> Pairs | Ranks | Lists | N
         return Ranks(like.new_zeros(1, rules.num_symbols, 1), like.new_zeros(1, 2, rules.num_symbols))
     if not reads_as(SparseRules):
         return None
-    index, unary = rules._index, rules.batched("unary")
+    index, unary = rules.lists, rules.batched("unary")
     lists = Lists(index.binary, rules.batched("binary"), index.unary, unary)
     if not maxima:
         return lists
@@ -108,23 +111,24 @@ def form_of(rules: Any, like: Tensor, maxima: bool) -> Pairs | Ranks | Lists | N
     return lists._replace(chains=index.closure.pairs, chain_weights=chains.to(like.device))
 
 
-def _inside(chart: Any) -> Tensor:
+def _inside(chart: "Chart") -> Tensor:
     table = execution.inside_values(chart, every_entry=False)
     return chart.inside if table is None else table
 
 
-def _with_bare_symbols(chart: Any, parsing: Parsing, rules: Lists) -> Any:
+def _with_bare_symbols(chart: "Chart", parsing: Parsing, rules: Lists) -> "Chart":
     """A chart in which symbol S + A is A before the span's score, which only the top of a unary chain takes."""
+    assert isinstance(chart.rules, SparseRules)
     size, (binary, unary) = parsing.symbols, (rules.binary, pad(rules.unary, (0, parsing.symbols)))
     weights = {"binary": binary, "unary": unary, "root": pad(parsing.root, (0, size), value=-inf)}
-    doubled = _doubled(chart.rules._index).with_weights(**{name: w.squeeze(0) for name, w in weights.items()})
+    doubled = _doubled(chart.rules.lists).with_weights(**{name: w.squeeze(0) for name, w in weights.items()})
     assert parsing.scores is not None
     scores = pad(parsing.scores.expand(-1, -1, -1, size), (0, size))
-    return chart._with_rules(doubled, {"emissions": parsing.words, "label_scores": scores})
+    return chart.with_rules(doubled, {"emissions": parsing.words, "label_scores": scores})
 
 
 @lru_cache(maxsize=2)
-def _doubled(index: Any) -> SparseRules:
+def _doubled(index: RuleLists) -> SparseRules:
     size = index.binary.symbols
     tops = np.arange(size)[:, None] + np.array([0, size])
     rows = index.binary.rows + np.array([size, 0, 0]), np.concatenate([index.unary.rows + size, tops])

@@ -13,7 +13,6 @@ from pcfg_torch.chart.dependency.recurrences import Form, Order, headed_spans, s
 from pcfg_torch.chart.headed_base import Columns, HeadedRecurrence, masked
 from pcfg_torch.chart.headed_tree import LEFT, NO_HEAD, RIGHT, HeadedTree
 from pcfg_torch.chart.inputs import Brackets, Lengths
-from pcfg_torch.chart.mbr import most_expected
 from pcfg_torch.chart.query import lazy, query
 from pcfg_torch.chart.recurrence_base import Used
 from pcfg_torch.chart.uses import Places
@@ -109,7 +108,7 @@ class DependencyChart(HeadedRecurrence):
 
     def _recurrence(self, weights: Weights) -> Recurrence:
         labels, root_labels = self._label_counts(weights)
-        form = Form(self._longest, 1 + self.valence, labels.numel(), root_labels.numel(), frozenset(weights))
+        form = Form(self.longest, 1 + self.valence, labels.numel(), root_labels.numel(), frozenset(weights))
         cubic = self.order.endswith("first") and form.names.isdisjoint(_SPAN_WEIGHTS)
         return split_heads(form) if cubic else headed_spans(form, self.order)
 
@@ -119,7 +118,7 @@ class DependencyChart(HeadedRecurrence):
         nodes.append((root_tree, root_label, root, root + 1, root))
         if "seams" in recurrence.weights:
             tree, end = used("seams")
-            first = np.full(len(tree), self._longest)
+            first = np.full(len(tree), self.longest)
             np.minimum.at(first, tree, end)
             nodes.append((tree[end > first[tree]], 0, 0, end[end > first[tree]], NO_HEAD))
         if "item" in recurrence.tables:
@@ -132,7 +131,7 @@ class DependencyChart(HeadedRecurrence):
     def _brackets(self, used: Used) -> tuple[np.ndarray, ...]:
         """Each half that has a dependent is a bracket; on the second side, with all of the first."""
         (tree, side, head, edge), going = used("sealed"), used("going")
-        reach = np.zeros((2, tree.max(initial=0) + 1, self._longest), int)
+        reach = np.zeros((2, tree.max(initial=0) + 1, self.longest), int)
         reach[side, tree, head] = edge
         halves = np.concatenate([[tree, head, edge], going[:3]], 1)
         tree, head, edge = halves[:, (halves[2] < halves[1]) | (halves[2] > halves[1] + 1)]
@@ -180,17 +179,17 @@ class DependencyChart(HeadedRecurrence):
     @lazy
     def arc_marginals(self) -> Float[Tensor, "batch head dependent"]:
         """The probability of each arc, with any label. The diagonal holds each word's of being a root."""
-        arcs, root = self._expectations(self._shapes_of("arcs", "root")).values()
+        arcs, root = self.expectations(self._shapes_of("arcs", "root")).values()
         return arcs[..., None].flatten(3).sum(3) + root[..., None].flatten(2).sum(2).diag_embed()
 
     @lazy
     @query
     def inside(self) -> Float[Tensor, "batch start end head"]:
         """The log of the total weight of a span's subtrees with a head, before that head stops."""
-        shape, device = self._parts(labelled=True)["label_scores"], self._zeros().device
-        items = self._fill(LOG, self._widened(self._parts(labelled=False)), self.lengths)[1]["item"]
+        shape, device = self._parts(labelled=True)["label_scores"], self.device
+        items = self._fill(LOG, self.widened(self._parts(labelled=False)), self.lengths)[1]["item"]
         by_order = items.view(shape[0], -1, *shape[1:]).movedim(1, -1)
-        outside = ~inputs.span_mask(self.lengths, self._longest, device)[..., None]
+        outside = ~inputs.span_mask(self.lengths, self.longest, device)[..., None]
         return (LOG.sum(by_order, -1) - log(by_order.shape[-1])).masked_fill(outside, -inf)
 
     @query
@@ -200,4 +199,4 @@ class DependencyChart(HeadedRecurrence):
         def at_any_valence(gains: Weights) -> Weights:
             return gains | {"arcs": gains["arcs"].sum(3, keepdim=True)} if self.valence else gains
 
-        return most_expected(self, self._shapes_of("arcs", "root", *_SPAN_WEIGHTS), at_any_valence)
+        return self._most_expected(self._shapes_of("arcs", "root", *_SPAN_WEIGHTS), at_any_valence)

@@ -13,7 +13,6 @@ from pcfg_torch.chart import execution
 from pcfg_torch.chart.base import BaseChart
 from pcfg_torch.chart.forest import Choices, Derivation, Forest
 from pcfg_torch.chart.inputs import Shapes
-from pcfg_torch.chart.mbr import most_expected
 from pcfg_torch.chart.query import lazy, query, wants_gradients
 from pcfg_torch.kernels import dispatch
 from pcfg_torch.kernels.hypergraph.graph import NO_CHILD, Hypergraph
@@ -149,37 +148,39 @@ class HypergraphChart(BaseChart[Annotated]):
         return {"edge_scores": (len(self.graph.counts), self.graph.most_edges)}
 
     def _with_scores(self) -> Weights:
-        return self._widened(self._parts(labelled=False))
+        return self.widened(self._parts(labelled=False))
 
     def _for_rows(self, rows: Tensor) -> Self:
-        chart = self._with_weights(self.weights)
+        chart = self.with_weights(self.weights)
         chart.graph = self.graph.select(rows)
         return chart
 
     def _tuned(self, weights: Weights, lengths: Tensor) -> Pass | None:
         if weights["rules"].dim() > 1:
             return None
-        return dispatch.run("hypergraph", "inside_pass", self._backend, weights["rules"], weights, self.graph)
+        return dispatch.run(
+            "hypergraph", "inside_pass", self.device_backend, weights["rules"], weights, self.graph
+        )
 
     def _maxima(self) -> tuple[Tensor, list[list[int]]] | None:
         """With no annotations, a tuned path gives the items' maxima, and the places of the best edges."""
         if self.graph.width > 1 or "annotation_scores" in self.weights:
             return None
         rules, scores = (self._with_scores()[name].detach() for name in ("rules", "edge_scores"))
-        return dispatch.run("hypergraph", "maxima", self._backend, rules, rules, scores, self.graph)
+        return dispatch.run("hypergraph", "maxima", self.device_backend, rules, rules, scores, self.graph)
 
     def _best(self) -> list[Annotated | None]:
         if (found := self._maxima()) is None:
             return super()._best()
         return [tuple((place, 0) for place in sorted(places)) or None for places in found[1]]
 
-    def _walk(self, semiring: Semiring, visit: Callable[[Forest[Annotated]], Any]) -> list[Any]:
+    def walk(self, semiring: Semiring, visit: Callable[[Forest[Annotated]], Any]) -> list[Any]:
         if semiring is LOG:
             tables = self.inside
         elif (found := self._maxima()) is not None:
             tables = found[0][..., None]
         else:
-            return super()._walk(semiring, visit)
+            return super().walk(semiring, visit)
         parsed = (tables.flatten(0, 1)[self.graph.all_roots, 0] > -inf).tolist()
         return [visit(self._forest(tables, row)) if ok else None for row, ok in enumerate(parsed)]
 
@@ -189,7 +190,7 @@ class HypergraphChart(BaseChart[Annotated]):
         """The log of the total weight of each annotated item's derivations."""
         if not wants_gradients(self.weights) and (values := execution.inside_values(self)) is not None:
             return values
-        return self._fill(LOG, self.weights, self.lengths)[1]
+        return self.fill(LOG)[1]
 
     @lazy
     def edge_marginals(self) -> Float[Tensor, "batch edges"]:
@@ -199,7 +200,7 @@ class HypergraphChart(BaseChart[Annotated]):
     @query
     def mbr(self) -> list[Annotated | None]:
         """The possible derivation with the most expected correct edges and annotated items."""
-        return most_expected(self, self._parts(labelled=False) | self._parts(labelled=True))
+        return self._most_expected(self._parts(labelled=False) | self._parts(labelled=True))
 
     @query
     def max_rule(self) -> list[list[int] | None]:

@@ -17,7 +17,6 @@ from pcfg_torch.chart.headed_tree import HeadedTree
 from pcfg_torch.chart.hypergraph.chart import Annotated, HypergraphChart
 from pcfg_torch.chart.hypergraph.rules import HeadedRules
 from pcfg_torch.chart.inputs import Brackets, Lengths
-from pcfg_torch.chart.mbr import most_expected
 from pcfg_torch.chart.query import lazy, query
 from pcfg_torch.chart.uses import Places
 from pcfg_torch.kernels.hypergraph.graph import Hypergraph, joined
@@ -142,7 +141,7 @@ class HeadedChart(HeadedBase):
         super().__init__(weights, parts.lengths, (), backend, parts.longest, symbols)
 
     def _for_rows(self, rows: Tensor) -> Self:
-        chart = self._with_weights(self.weights)
+        chart = self.with_weights(self.weights)
         chart._graph = self._graph.select(rows)
         chart._part_of_edge, chart._constituents = self._part_of_edge[rows], self._constituents[rows]
         return chart
@@ -150,7 +149,7 @@ class HeadedChart(HeadedBase):
     def _edge_scores(self, weights: Weights) -> Float[Tensor, "batch edges"]:
         """Each edge has the weight of one part, and a constituent's includes the scores of its span."""
         own, (start, end, symbol) = weights["constituents"], self._constituents.unbind(-1)
-        span = start * (self._longest + 1) + end
+        span = start * (self.longest + 1) + end
         for name, index in {"span_scores": span, "label_scores": span * self._labels + symbol}.items():
             if name in weights:
                 own = own + weights[name].flatten(1).gather(1, index)
@@ -166,11 +165,11 @@ class HeadedChart(HeadedBase):
 
     def _fill(self, semiring: Semiring, weights: Weights, lengths: Tensor) -> tuple[Tensor, Tensor]:
         chart = self._general(weights)
-        return chart._fill(semiring, chart.weights, chart.lengths)
+        return chart.fill(semiring)
 
     def _tuned(self, weights: Weights, lengths: Tensor) -> Pass | None:
         chart = self._general(weights)
-        by_edge = chart._tuned(chart.weights, chart.lengths)
+        by_edge = chart.tuned_pass(chart.weights)
         return by_edge and _ByPart(by_edge, weights, self._edge_scores)
 
     def _tree(self, row: int, derivation: Annotated) -> HeadedTree:
@@ -226,7 +225,7 @@ class HeadedChart(HeadedBase):
     @query
     def mbr(self) -> list[HeadedTree | None]:
         """The possible tree with the most expected correct constituents and arcs."""
-        return most_expected(self, self._shapes_of(*KINDS[1:]))
+        return self._most_expected(self._shapes_of(*KINDS[1:]))
 
 
 class _ByPart:

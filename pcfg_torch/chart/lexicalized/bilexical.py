@@ -89,7 +89,7 @@ class BilexicalChart(LexicalizedBase):
         ]
         binary = torch.stack(rules, 1).view(batch, n, N, S, n, S).movedim(4, 2)
         rest = {name: weight for name, weight in self.weights.items() if name not in _FACTORS}
-        return self._with_weights(rest | {"binary": binary})
+        return self.with_weights(rest | {"binary": binary})
 
     def _rule_uses(self, tree: HeadedTree, attachments: list[Attachment]) -> Places:
         rules = [(head, word, *symbols) for head, word, _, *symbols in attachments]
@@ -101,7 +101,7 @@ class BilexicalChart(LexicalizedBase):
             return scores
         possible = [(row, tree) for row, tree in enumerate(structures) if tree and self._uses(tree, row)]
         found = [(row, *each) for row, tree in possible for each in self._attachments(tree)]
-        n, S = self._longest, self._labels
+        n, S = self.longest, self._labels
         row, h, d, side, A, B, C = self._index(
             found, (len(scores), n, n, 2, self._phrases, S, S), "the rules"
         )

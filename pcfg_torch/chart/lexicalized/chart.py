@@ -15,7 +15,6 @@ from pcfg_torch.chart.headed_base import Columns, HeadedRecurrence, masked
 from pcfg_torch.chart.headed_tree import NO_HEAD, HeadedTree
 from pcfg_torch.chart.inputs import Brackets, Lengths
 from pcfg_torch.chart.lexicalized.recurrences import Form, head_rules
-from pcfg_torch.chart.mbr import most_expected
 from pcfg_torch.chart.query import lazy, query
 from pcfg_torch.chart.recurrence_base import Used
 from pcfg_torch.chart.uses import Places
@@ -74,7 +73,7 @@ class LexicalizedBase(HeadedRecurrence):
         super().__init__(weights, lengths, shared, backend, n, symbols)
 
     def _form(self, weights: Weights) -> Form:
-        return tuple((name, w.shape[not self._is_shared(name, w) :]) for name, w in weights.items())
+        return tuple((name, w.shape[not self.is_shared(name, w) :]) for name, w in weights.items())
 
     def _nodes(self, recurrence: Recurrence, used: Used) -> list[Columns]:
         (tree, word, tag), items = used("leaf"), np.stack(used("item"))
@@ -101,13 +100,13 @@ class LexicalizedBase(HeadedRecurrence):
     @lazy
     def arc_marginals(self) -> Float[Tensor, "batch head dependent"]:
         """The probability of each arc. The diagonal holds each word's probability of being the root."""
-        return self._expectations({"arcs": (len(self.lengths), self._longest, self._longest)})["arcs"]
+        return self.expectations({"arcs": (len(self.lengths), self.longest, self.longest)})["arcs"]
 
     @lazy
     @query
     def inside(self) -> Float[Tensor, "batch start end label"]:
         """The log of the total weight of a span's subtrees with a label, under any head."""
-        tables, batch, n = self._fill(LOG, self.weights, self.lengths)[1], len(self.lengths), self._longest
+        tables, batch, n = self.fill(LOG)[1], len(self.lengths), self.longest
         phrases = LOG.sum(tables["item"].view(batch, n + 1, n + 1, n, -1)[..., :-1], -2)
         tags = phrases.new_full((*phrases.shape[:3], self._labels - self._phrases), -inf)
         tags = tags.diagonal_scatter(tables["leaf"].view(batch, n, -1).mT, 1, 1, 2)
@@ -121,12 +120,12 @@ class LexicalizedBase(HeadedRecurrence):
         If not `labelled`, spans count whatever their labels. Each then takes its likeliest, so the grammar
         need not derive the tree.
         """
-        shapes = self._parts(labelled=True) | {"arcs": (len(self.lengths), self._longest, self._longest)}
+        shapes = self._parts(labelled=True) | {"arcs": (len(self.lengths), self.longest, self.longest)}
         if labelled:
-            return most_expected(self, shapes)
+            return self._most_expected(shapes)
         inputs.require_numbers(self.weights)
         with torch.no_grad():
-            labels, arcs = self._expectations(shapes).values()
+            labels, arcs = self.expectations(shapes).values()
         spans, arcs = (gain.masked_fill(gain <= 0, -inf) for gain in (labels.sum(-1), arcs))
         chart = DependencyChart(
             arcs, arcs.diagonal(0, 1, 2), self.lengths, spans, order="interleaved", backend=self.backend

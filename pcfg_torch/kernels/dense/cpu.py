@@ -15,9 +15,9 @@ from pcfg_torch.kernels.dense.layout import (
     Arrays,
     Batch,
     Counts,
+    DenseCells,
     Scratch,
     Sizes,
-    Tables,
     pack_rules,
     unpack_counts,
 )
@@ -45,7 +45,7 @@ class _Part(NamedTuple):
 
     batch: Batch
     rules: np.ndarray
-    tables: Tables
+    tables: DenseCells
 
 
 def _distinct(binary: Tensor) -> Tensor:
@@ -147,10 +147,12 @@ class DenseCpuPass(ScaledPass):
             _by_parents(pack_rules, self.sizes, rules.dtype, logs, self.peaks.numpy()[0], steps, rules)
         return rules
 
-    def new_tables(self) -> Tables:
+    def new_tables(self) -> DenseCells:
         spans = len(self.lengths), self.sizes.edges, self.sizes.edges
         cells, (exponents, tops, gains) = self.binary.new_empty(*spans, self.sizes.P), np.empty((3, *spans))
-        return Tables(cells.numpy(), exponents, tops, gains, np.full(spans[0], -np.inf), np.ones(spans[0]))
+        return DenseCells(
+            cells.numpy(), exponents, tops, gains, np.full(spans[0], -np.inf), np.ones(spans[0])
+        )
 
     def _inside(self) -> tuple[Tensor, Tensor]:
         batch, tables = self.batch_of(self.binary, self.inputs), self.new_tables()

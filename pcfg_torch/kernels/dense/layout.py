@@ -46,7 +46,7 @@ class Batch(NamedTuple):
     lengths: np.ndarray
 
 
-class Tables(NamedTuple):
+class DenseCells(NamedTuple):
     """What the inside pass finds, by sentence, start and end."""
 
     cells: np.ndarray  # [..., P]; a span's inside values are its cell times 2 ** exponent
@@ -127,7 +127,7 @@ class Arrays(NamedTuple):
 
     batch: Batch
     rules: np.ndarray  # packed, if the batch shares them
-    tables: Tables
+    tables: DenseCells
     scratch: Scratch
 
 

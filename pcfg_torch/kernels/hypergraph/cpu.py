@@ -6,7 +6,7 @@ from torch import Tensor
 
 from pcfg_torch.kernels.hypergraph import loops
 from pcfg_torch.kernels.hypergraph.graph import Hypergraph
-from pcfg_torch.kernels.hypergraph.scaled import ScaledPass, Tables
+from pcfg_torch.kernels.hypergraph.scaled import ItemValues, ScaledPass
 from pcfg_torch.kernels.passes import Weights
 from pcfg_torch.kernels.runtime.cpu import array, in_parallel, rows_by_thread
 
@@ -27,7 +27,7 @@ class _Pass(ScaledPass):
     def _optional(self, tensor: Tensor | None, axes: int) -> np.ndarray:
         return array(self.rules.new_empty([0] * axes) if tensor is None else tensor)
 
-    def _inside(self, tables: Tables, floor: float) -> None:
+    def _inside(self, tables: ItemValues, floor: float) -> None:
         peaks = np.empty((0, 0)) if self.item_peaks is None else array(self.item_peaks)
         weights = (
             array(self.rules),

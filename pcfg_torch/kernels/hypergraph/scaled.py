@@ -8,24 +8,23 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from pcfg_torch.kernels import guard
 from pcfg_torch.kernels.hypergraph.graph import NO_CHILD, Hypergraph
 from pcfg_torch.kernels.passes import Weights
 from pcfg_torch.kernels.scaled import scaled
 
 
-class Tables(NamedTuple):
+class ItemValues(NamedTuple):
     """Indexed by sentence and item."""
 
     inside: Tensor  # [B, items, K]
     scales: Tensor  # the log of what `inside` was divided by, in float64
     totals: Tensor  # the last of those divisions
-    faintest: Tensor  # the least value before it
+    least: Tensor  # the least value before it
     shares: Tensor  # [B, edges] each edge's scale over that of its item's heaviest
 
 
 class ScaledPass(ABC):
-    """Underflow can only lower a total, and adding a floor to each value only raise it: see `kernels.scaled`."""
-
     def __init__(self, weights: Weights, graph: Hypergraph) -> None:
         self.graph, rules = graph, weights["rules"]
         self.peak = rules.max().clamp(min=0)
@@ -36,16 +35,16 @@ class ScaledPass(ABC):
         if "annotation_scores" in weights:
             self.factors, self.item_peaks = scaled(weights["annotation_scores"], 1)
         limits = torch.finfo(rules.dtype)
-        floor = 4 * limits.tiny * int(graph.counts.max()) * graph.width**2
+        floor = guard.floor_of(rules.dtype, int(graph.counts.max()) * graph.width**2)
         self.tables, self.log_partition = self._run(0.0)
-        self.faint = (self.tables.faintest.amin(1) < floor / limits.eps).cpu()
-        self.inexact = self.faint.clone()
-        if self.faint.any():
-            self.inexact &= ~(self._run(floor)[1] <= self.log_partition + 8 * limits.eps).cpu()
+        self.near_underflow = (self.tables.least.amin(1) < floor / limits.eps).cpu()
+        self.inexact = guard.inexact(
+            self.near_underflow, self.log_partition, lambda: self._run(floor)[1], 8 * limits.eps
+        )
 
-    def _run(self, floor: float) -> tuple[Tables, Tensor]:
+    def _run(self, floor: float) -> tuple[ItemValues, Tensor]:
         shape, new = self.graph.sizes.shape, self.rules.new_zeros
-        tables = Tables(
+        tables = ItemValues(
             new(*shape, self.graph.width),
             new(shape, dtype=torch.float64).fill_(-inf),
             new(shape),
@@ -57,7 +56,7 @@ class ScaledPass(ABC):
         return tables, tables.scales.flatten()[self.graph.all_roots]
 
     @abstractmethod
-    def _inside(self, tables: Tables, floor: float) -> None:
+    def _inside(self, tables: ItemValues, floor: float) -> None:
         """Fill the tables, adding `floor` to each value before it is scaled."""
 
     @abstractmethod
@@ -78,7 +77,7 @@ class ScaledPass(ABC):
         return found
 
     def inside_values(self) -> Tensor | None:
-        """[B, items, K] as logs; None if some were too faint to trust."""
-        if self.faint.any():
+        """[B, items, K] as logs; None if some were too near underflow to trust."""
+        if self.near_underflow.any():
             return None
         return (self.tables.inside.log() + self.tables.scales[..., None]).to(self.rules.dtype)

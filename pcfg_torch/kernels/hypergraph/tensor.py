@@ -7,7 +7,7 @@ from torch import Tensor
 
 from pcfg_torch.kernels.backend import matmul
 from pcfg_torch.kernels.hypergraph.graph import NO_CHILD, Hypergraph, Step
-from pcfg_torch.kernels.hypergraph.scaled import ScaledPass, Tables
+from pcfg_torch.kernels.hypergraph.scaled import ItemValues, ScaledPass
 from pcfg_torch.kernels.passes import Weights
 from pcfg_torch.semirings import MAX
 
@@ -17,15 +17,15 @@ def inside_pass(weights: Weights, graph: Hypergraph) -> ScaledPass:
 
 
 class _Pass(ScaledPass):
-    def _children(self, tables: Tables, step: Step) -> tuple[Tensor, Tensor, Tensor]:
+    def _children(self, tables: ItemValues, step: Step) -> tuple[Tensor, Tensor, Tensor]:
         """Each edge's left and right values, and each bundle's sum of their products [bundles, left * right, 1]."""
         inside, (_, lefts, rights) = tables.inside.flatten(0, 1), step.shape
         left, right = inside[step.left, :lefts], inside[step.right, :rights]
         products = (tables.shares[step.edge][:, None] * left)[:, :, None] * right[:, None]
         return left, right, _sums(products.view(len(left), -1, 1), step.bundle_of, len(step.blocks))
 
-    def _inside(self, tables: Tables, floor: float) -> None:
-        inside, scales, totals, faintest = (table.flatten(0, 1) for table in tables[:4])
+    def _inside(self, tables: ItemValues, floor: float) -> None:
+        inside, scales, totals, least = (table.flatten(0, 1) for table in tables[:4])
         for step in self.graph.steps:
             size, item_of = step.shape[0], step.item_of[step.bundle_of]
             logs = scales[step.left] + scales[step.right]
@@ -39,7 +39,7 @@ class _Pass(ScaledPass):
                 values *= self.factors.flatten(0, 1)[step.items, :size]
                 top += self.item_peaks.flatten()[step.items]
             absent = ~self.graph.real[step.items, :size] | (top == -inf)[:, None]
-            faintest[step.items] = values.masked_fill(absent, 1).amin(1)
+            least[step.items] = values.masked_fill(absent, 1).amin(1)
             values = (values + floor).masked_fill_(absent, 0)
             totals[step.items] = total = values.sum(1)
             inside[step.items, :size] = values / total.masked_fill(total == 0, 1)[:, None]

@@ -58,7 +58,7 @@ def dense_forward(
     scales += word_peaks + ends * inside.rule_peak + start_peak
     within = ends <= inside.lengths[:, None]
     floor = limits.tiny / limits.eps * size * symbols**2 * longest
-    doubtful = inside.faint | ((values[:, 1:, possible] > floor).all(2) < within[:, 1:]).any(1)
+    doubtful = inside.near_underflow | ((values[:, 1:, possible] > floor).all(2) < within[:, 1:]).any(1)
     doubtful |= ((start < floor) & (first > -inf)).any()
 
     wholes, last = first.new_full((batch, longest, symbols), -inf), lengths.max() + 1

@@ -4,7 +4,6 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from pcfg_torch.kernels.passes import Weights
 from pcfg_torch.kernels.runtime.cpu import array, in_parallel, kernel, rows_by_thread
 from pcfg_torch.kernels.runtime.simd import (
     exp,
@@ -58,7 +57,6 @@ def _inside(
     rows: np.ndarray,
     scores: np.ndarray,
     lengths: np.ndarray,
-    best_only: bool,
     tables: np.ndarray,
     room: np.ndarray,
 ) -> None:
@@ -70,7 +68,7 @@ def _inside(
             for i in range(lengths[row] - width + 1):
                 j, mean = i + width, 0.0
                 value = _splits(pointer(table), len(table), i, j, shares) if width > 1 else 0.0
-                if width > 1 and not best_only:
+                if width > 1:
                     mass = _exponentiate(shares, width - 1, value)
                     value, mean = value + np.log(mass), _mean(means, i, j, shares, mass) if dual else 0.0
                 table[i, j] = table[j, i] = value + scores[0, row, i, j]
@@ -104,58 +102,26 @@ def _outside(
                         tangent[k, j] += change
 
 
-@kernel
-def _best_nodes(table: np.ndarray, labels: np.ndarray, length: int) -> np.ndarray:
-    nodes = np.empty((2 * length - 1 if table[0, length] > -np.inf else 0, 4), np.int64)
-    if len(nodes):
-        nodes[0, 1], nodes[0, 2] = 0, length
-    for place in range(len(nodes)):  # in preorder, a subtree over w words takes 2w - 1 rows
-        i, j = nodes[place, 1], nodes[place, 2]
-        nodes[place, 0], nodes[place, 3] = labels[i, j], 2 * (j - i > 1)
-        if j - i > 1:
-            split = i + 1
-            for k in range(i + 2, j):
-                if table[i, k] + table[j, k] > table[i, split] + table[j, split]:
-                    split = k
-            left, right = nodes[place + 1], nodes[place + 2 * (split - i)]
-            left[1], left[2], right[1], right[2] = i, split, split, j
-    return nodes
-
-
 def _room(tables: np.ndarray) -> np.ndarray:
     return np.empty(padded(tables.shape[2], tables.itemsize))
 
 
-def _filled(scores: np.ndarray, lengths: np.ndarray, best_only: bool) -> np.ndarray:
-    tables = np.empty_like(scores)
-    in_parallel(
-        lambda rows: _inside(rows, scores, lengths, best_only, tables, _room(tables)), rows_by_thread(lengths)
-    )
-    return tables
-
-
-def best_nodes(weights: Weights, lengths: Tensor) -> list[np.ndarray]:
-    scores = weights.get("span_scores", 0)
-    if "label_scores" in weights:
-        best, labels = weights["label_scores"].max(-1)
-        scores = best + scores
-    else:
-        labels = torch.zeros_like(weights["span_scores"], dtype=torch.long)
-    tables = _filled(array(torch.as_tensor(scores).double()[None]), array(lengths), best_only=True)[0]
-    return [_best_nodes(*sentence) for sentence in zip(tables, array(labels), lengths.tolist(), strict=True)]
-
-
 class SpansCpuPass(SpanPass):
     def _fill(self, scores: Tensor) -> Tensor:
-        return torch.from_numpy(_filled(array(scores), array(self.lengths), best_only=False))
-
-    def _count(self, counts: Tensor) -> Tensor:
-        lengths, tables = array(self.lengths), array(self.table)
+        given, lengths, tables = array(scores), array(self.lengths), np.empty(scores.shape)
         in_parallel(
-            lambda rows: _outside(rows, lengths, tables, counts.numpy(), _room(tables)),
-            rows_by_thread(lengths),
+            lambda rows: _inside(rows, given, lengths, tables, _room(tables)), rows_by_thread(lengths)
         )
-        return counts
+        self.table = torch.from_numpy(tables)
+        return torch.from_numpy(tables[:, np.arange(len(lengths)), 0, lengths])
+
+    def _count(self, seeds: Tensor) -> Tensor:
+        lengths, tables, counts = array(self.lengths), self.table.numpy(), np.zeros(self.table.shape)
+        counts[:, np.arange(len(lengths)), 0, lengths] = seeds.numpy()
+        in_parallel(
+            lambda rows: _outside(rows, lengths, tables, counts, _room(tables)), rows_by_thread(lengths)
+        )
+        return torch.from_numpy(counts)
 
 
 inside_pass = SpansCpuPass

@@ -61,21 +61,24 @@ class SpanPass(LogPass):
                 rows.append(self.means)
             terms.append(torch.stack(rows))
         scores = sum(terms[1:], terms[0]).contiguous()
-        self.table, self.boundaries = self._fill(scores), scores.shape[2]
+        self.boundaries = scores.shape[2]
+        return self._fill(scores)
+
+    def _fill(self, scores: Tensor) -> Tensor:
+        """Sets `table`, and returns the totals."""
+        scores = resized(scores, self.backend.bucket(int(self.lengths.max())) + 1, 2)
+        self.table = graphs.run(self.backend, inside, (), {"scores": scores})["table"]
         self.whole = torch.arange(scores.shape[1], device=scores.device), self.lengths.to(scores.device)
         return self.table[:, :, 0][:, *self.whole]
 
-    def _fill(self, scores: Tensor) -> Tensor:
-        scores = resized(scores, self.backend.bucket(int(self.lengths.max())) + 1, 2)
-        return graphs.run(self.backend, inside, (), {"scores": scores})["table"]
-
-    def _count(self, counts: Tensor) -> Tensor:
-        return graphs.run(self.backend, outside, (), {"table": self.table, "counts": counts})["counts"]
-
-    def _outside(self, seeds: Tensor, names: Collection[str]) -> Weights:
+    def _count(self, seeds: Tensor) -> Tensor:
         counts = torch.zeros_like(self.table)
         counts[:, :, 0][:, *self.whole] = seeds
-        counts = resized(self._count(counts), self.boundaries, 2)
+        counts = graphs.run(self.backend, outside, (), {"table": self.table, "counts": counts})["counts"]
+        return resized(counts, self.boundaries, 2)
+
+    def _outside(self, seeds: Tensor, names: Collection[str]) -> Weights:
+        counts = self._count(seeds)
         found = {"span_scores": counts[-1]}
         if "label_scores" in names:
             found["label_scores"] = self._labels.hand_down(counts[-1])
@@ -90,7 +93,9 @@ class SpanPass(LogPass):
 
     def inside_values(self) -> Tensor:
         """The cells as logs, [B, n + 1, n + 1, labels]."""
-        values = within_sentences(self.table[0, ..., None], self.whole[1], self.boundaries)
+        values = within_sentences(
+            self.table[0, ..., None], self.lengths.to(self.table.device), self.boundaries
+        )
         if "label_scores" in self.weights:
             totals = self._labels.totals.nan_to_num(neginf=0)
             values = values + (self.weights["label_scores"] - totals[..., None])

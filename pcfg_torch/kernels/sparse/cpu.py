@@ -1,7 +1,7 @@
 """Sparse rules on a CPU: each thread takes whole sentences.
 
-Cells are scaled and guarded as in `scaled`, but in float64. Most entries are true zeros, so a sentence counts as
-faint only when its least nonzero factors could underflow as they multiply.
+Cells are scaled and guarded as in `scaled`, but in float64. Most entries are true zeros, so a sentence is near
+underflow only when its least nonzero factors could underflow as they multiply.
 """
 
 from collections.abc import Callable, Collection, Iterator
@@ -12,13 +12,14 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from pcfg_torch.kernels import guard
 from pcfg_torch.kernels.backend import Backend
 from pcfg_torch.kernels.passes import Weights
 from pcfg_torch.kernels.runtime.cpu import array, in_parallel, rows_by_thread, without_denormals, workspace
 from pcfg_torch.kernels.scaled import reduced, scaled, with_batch
 from pcfg_torch.kernels.sparse import loops, tangents
 from pcfg_torch.kernels.sparse.layout import Batch, Grammar, Layout
-from pcfg_torch.kernels.sparse.loops import Adjoints, Scratch, Tables
+from pcfg_torch.kernels.sparse.loops import Adjoints, Scratch, SparseCells
 from pcfg_torch.kernels.sparse.rule_list import Closure, RuleList, chain_weights
 from pcfg_torch.kernels.sparse.tangents import Direction, Tangents
 from pcfg_torch.semirings import LOG
@@ -37,8 +38,6 @@ def _whole(chart: np.ndarray, layout: Layout) -> np.ndarray:
 
 
 class SparseCpuPass:
-    in_float64 = True
-
     def __init__(
         self, weights: Weights, lengths: Tensor, backend: Backend, rules: RuleList, closure: Closure
     ) -> None:
@@ -65,7 +64,7 @@ class SparseCpuPass:
         labels = linear.get("labels", spans.new_empty(0, 0, 0, 0))
         self.batch = Batch(*map(array, (linear["words"], spans, labels, lengths)))
 
-        self.tables: dict[int, Tables] = {}
+        self.tables: dict[int, SparseCells] = {}
         self.totals, self.scales, self.least = np.empty((3, len(lengths)))
         with without_denormals():
             in_parallel(self._inside, rows_by_thread(self.batch.lengths))
@@ -83,18 +82,19 @@ class SparseCpuPass:
         least_entry = (
             np.minimum(self.least * np.minimum(least["binary"], least["root"]), least["words"]) * rest
         )
-        self.faint = ~(least_entry / most[0] / most[1] > _SAFE)
-        inexact = self.faint.copy()
-        if inexact.any():
-            per_split = 4 * (len(grammar.parents) + self.rules.symbols) * (len(grammar.chains) + 1)
+        self.near_underflow = torch.from_numpy(~(least_entry / most[0] / most[1] > _SAFE))
+
+        def raised() -> Tensor:
+            per_split = (len(grammar.parents) + self.rules.symbols) * (len(grammar.chains) + 1)
+            bounds, rows = np.zeros_like(self.totals), np.flatnonzero(self.near_underflow.numpy()).tolist()
             with np.errstate(all="ignore"), without_denormals():
-                floors = np.finfo(np.float64).tiny * per_split * self.batch.lengths * most[0] * most[1]
-                bounds = in_parallel(
-                    lambda row: self._upper_bound(row, floors[row]), np.flatnonzero(inexact).tolist()
-                )
-                slack = 64 * np.finfo(np.float64).eps * (1 + np.abs(self.scales))
-                inexact[self.faint] = ~(bounds <= (np.log(self.totals) + self.scales + slack)[self.faint])
-        self.inexact = torch.from_numpy(inexact)
+                floors = guard.floor_of(torch.float64, per_split) * self.batch.lengths * most[0] * most[1]
+                bounds[rows] = in_parallel(lambda row: self._upper_bound(row, floors[row]), rows)
+            return torch.from_numpy(bounds)
+
+        totals, scales = torch.from_numpy(self.totals), torch.from_numpy(self.scales)
+        slack = 64 * torch.finfo(torch.float64).eps * (1 + scales.abs())
+        self.inexact = guard.inexact(self.near_underflow, totals.log() + scales, raised, slack)
 
     @contextmanager
     def scratch(self, layout: Layout, outside: bool) -> Iterator[Scratch]:
@@ -103,14 +103,14 @@ class SparseCpuPass:
         with workspace(np.dtype(np.float64), **shapes) as arrays:
             yield Scratch(**arrays)
 
-    def _fill(self, row: int, floor: float) -> tuple[Tables, float, float, float]:
+    def _fill(self, row: int, floor: float) -> tuple[SparseCells, float, float, float]:
         """A sentence's tables, its total with the log scale of that, and the least product that it formed."""
         length, root = self.batch.lengths[row], self.grammar.root[row % len(self.grammar.root)]
         layout = Layout.of(length, len(root), root.itemsize)
         chart = self.linear["root"].new_empty(layout.size).numpy()  # torch aligns its memory
         unscored = self.linear["root"].new_zeros(layout.size).numpy() if self.batch.labels.size else chart
         scales, gains = np.empty((2, length + 1, layout.strides[1]))
-        tables = Tables(chart, unscored, scales, gains, layout)
+        tables = SparseCells(chart, unscored, scales, gains, layout)
         with self.scratch(layout, outside=False) as scratch:
             least = loops.inside(self.grammar, self.batch, row, tables, scratch, floor)
         return tables, (_whole(chart, layout) * root).sum() + floor, scales[length, 0], least
@@ -127,7 +127,7 @@ class SparseCpuPass:
 
     def inside_values(self) -> Tensor | None:
         """The cells as logs, [B, n + 1, n + 1, S]; None if any may have underflowed."""
-        if self.faint.any():
+        if self.near_underflow.any():
             return None
         boundaries, symbols = self.batch.words.shape[1] + 1, self.rules.symbols
         values = self.weights["root"].new_full((len(self.tables), boundaries, boundaries, symbols), -inf)

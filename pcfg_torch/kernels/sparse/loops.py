@@ -24,7 +24,7 @@ from pcfg_torch.kernels.sparse.layout import Batch, Grammar, Layout, note_width,
 UP, DOWN = np.int64(0), np.int64(1)  # typed, or Numba would compile for each
 
 
-class Tables(NamedTuple):
+class SparseCells(NamedTuple):
     chart: np.ndarray
     unscored: np.ndarray  # the chart before label scores, and the same array if there are none
     scales: np.ndarray  # [width, start], the log scale of a cell
@@ -50,7 +50,7 @@ class Adjoints(NamedTuple):
 
 
 @kernel
-def _share(tables: Tables, width: int, starts: int, shares: np.ndarray) -> float:
+def _share(tables: SparseCells, width: int, starts: int, shares: np.ndarray) -> float:
     """Fill `shares`, with in row 0 the log scale that they are relative to; return the least that is not zero."""
     scales, least = tables.scales, 1.0
     fill(width * shares.shape[1], 0.0, pointer(shares))
@@ -68,7 +68,7 @@ def _share(tables: Tables, width: int, starts: int, shares: np.ndarray) -> float
 
 
 @kernel
-def final_shares(tables: Tables, width: int, starts: int, shares: np.ndarray) -> None:
+def final_shares(tables: SparseCells, width: int, starts: int, shares: np.ndarray) -> None:
     """Fill `shares` so that sums over splits come out on the scale of their finished cells."""
     _share(tables, width, starts, shares)
     for k in range(1, width):
@@ -97,7 +97,9 @@ def close(
 
 
 @kernel
-def _direct(grammar: Grammar, batch: Batch, row: int, tables: Tables, width: int, scratch: Scratch) -> None:
+def _direct(
+    grammar: Grammar, batch: Batch, row: int, tables: SparseCells, width: int, scratch: Scratch
+) -> None:
     """The sums over emissions or binary rules at one width."""
     layout = tables.layout
     chart = pointer(tables.chart)
@@ -123,7 +125,9 @@ def _direct(grammar: Grammar, batch: Batch, row: int, tables: Tables, width: int
 
 
 @kernel
-def inside(grammar: Grammar, batch: Batch, row: int, tables: Tables, scratch: Scratch, floor: float) -> float:
+def inside(
+    grammar: Grammar, batch: Batch, row: int, tables: SparseCells, scratch: Scratch, floor: float
+) -> float:
     """Fill the tables, adding `floor` to each entry. No share times two cells is nonzero and under the result."""
     layout, direct, length = tables.layout, pointer(scratch.direct), batch.lengths[row]
     symbols = len(layout.widest)
@@ -166,7 +170,7 @@ def inside(grammar: Grammar, batch: Batch, row: int, tables: Tables, scratch: Sc
 
 
 @kernel
-def write_logs(tables: Tables, word_peaks: np.ndarray, out: np.ndarray) -> None:
+def write_logs(tables: SparseCells, word_peaks: np.ndarray, out: np.ndarray) -> None:
     """Set `out` [start, end, S] to the log of each nonzero inside value."""
     layout, length = tables.layout, len(word_peaks)
     for width in range(1, length + 1):
@@ -180,7 +184,7 @@ def write_logs(tables: Tables, word_peaks: np.ndarray, out: np.ndarray) -> None:
 
 @kernel
 def _undirect(
-    grammar: Grammar, row: int, tables: Tables, width: int, scratch: Scratch, d_rules: np.ndarray
+    grammar: Grammar, row: int, tables: SparseCells, width: int, scratch: Scratch, d_rules: np.ndarray
 ) -> None:
     """The adjoint of `_direct` for binary rules."""
     layout = tables.layout
@@ -220,7 +224,7 @@ def count_nodes(layout: Layout, width: int, cells: Pointer, d_cells: Pointer, no
 
 
 @kernel
-def unscore(batch: Batch, row: int, tables: Tables, width: int, d_cells: Pointer) -> None:
+def unscore(batch: Batch, row: int, tables: SparseCells, width: int, d_cells: Pointer) -> None:
     """From the adjoint of one width's cells to that of the same before label scores, in place."""
     layout = tables.layout
     stride, symbols = layout.strides[width], len(layout.widest)
@@ -248,7 +252,13 @@ def count_unary(
 
 @kernel
 def outside(
-    grammar: Grammar, batch: Batch, row: int, tables: Tables, scratch: Scratch, seed: float, out: Adjoints
+    grammar: Grammar,
+    batch: Batch,
+    row: int,
+    tables: SparseCells,
+    scratch: Scratch,
+    seed: float,
+    out: Adjoints,
 ) -> None:
     """`seed` is the adjoint of the scaled total."""
     layout, length, d_direct = tables.layout, batch.lengths[row], pointer(scratch.d_direct)

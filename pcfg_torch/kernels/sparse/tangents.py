@@ -16,7 +16,7 @@ from pcfg_torch.kernels.sparse.loops import (
     UP,
     Adjoints,
     Scratch,
-    Tables,
+    SparseCells,
     close,
     count_nodes,
     count_unary,
@@ -38,7 +38,7 @@ class Direction(NamedTuple):
 
 
 class Tangents(NamedTuple):
-    """Of `Tables`. The two are one array unless there are label scores, or tangents of them."""
+    """Of `SparseCells`. The two are one array unless there are label scores, or tangents of them."""
 
     chart: np.ndarray
     unscored: np.ndarray
@@ -47,7 +47,7 @@ class Tangents(NamedTuple):
 
 @kernel
 def _add_spans(
-    tables: Tables, spans: np.ndarray, width: int, scratch: Scratch, source: Pointer, target: Pointer
+    tables: SparseCells, spans: np.ndarray, width: int, scratch: Scratch, source: Pointer, target: Pointer
 ) -> None:
     """Add `source` [symbol, start] times the tangents of one width's span scores to `target`."""
     stride, own = tables.layout.strides[width], pointer(scratch.shares)  # its row 0 is free
@@ -60,7 +60,9 @@ def _add_spans(
 
 
 @kernel
-def _add_labels(tables: Tables, labels: np.ndarray, width: int, source: Pointer, target: Pointer) -> None:
+def _add_labels(
+    tables: SparseCells, labels: np.ndarray, width: int, source: Pointer, target: Pointer
+) -> None:
     """Likewise, for the tangents of label scores."""
     stride = tables.layout.strides[width]
     for i in range(len(tables.scales) - width if labels.size else 0):
@@ -70,7 +72,12 @@ def _add_labels(tables: Tables, labels: np.ndarray, width: int, source: Pointer,
 
 @kernel
 def _direct(
-    weights: np.ndarray, grammar: Grammar, tables: Tables, tangents: Tangents, width: int, scratch: Scratch
+    weights: np.ndarray,
+    grammar: Grammar,
+    tables: SparseCells,
+    tangents: Tangents,
+    width: int,
+    scratch: Scratch,
 ) -> None:
     layout, t_weights, shares = tables.layout, tangents.direction.binary, pointer(scratch.shares)
     chart, t_chart, t_direct = pointer(tables.chart), pointer(tangents.chart), pointer(scratch.direct)
@@ -94,7 +101,7 @@ def _direct(
 
 @kernel
 def inside(
-    grammar: Grammar, batch: Batch, row: int, tables: Tables, tangents: Tangents, scratch: Scratch
+    grammar: Grammar, batch: Batch, row: int, tables: SparseCells, tangents: Tangents, scratch: Scratch
 ) -> None:
     """Fill `tangents`, which start as zeros."""
     layout, direction, length = tables.layout, tangents.direction, batch.lengths[row]
@@ -124,7 +131,7 @@ def inside(
 def _undirect(
     weights: np.ndarray,
     grammar: Grammar,
-    tables: Tables,
+    tables: SparseCells,
     tangents: Tangents,
     width: int,
     scratches: tuple[Scratch, Scratch],
@@ -171,7 +178,7 @@ def outside(
     grammar: Grammar,
     batch: Batch,
     row: int,
-    tables: Tables,
+    tables: SparseCells,
     tangents: Tangents,
     scratches: tuple[Scratch, Scratch],
     seeds: tuple[float, float],

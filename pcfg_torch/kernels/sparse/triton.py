@@ -1,6 +1,6 @@
 """The sums of `tensor` over splits as Triton kernels, with nothing the size of all splits in memory.
 
-A program takes one span and a block of pairs of children. Tables are contiguous, [B, start, end, symbol].
+A program takes one span and a block of pairs of children. SparseCells are contiguous, [B, start, end, symbol].
 """
 
 # mypy: disable-error-code="no-untyped-def"

@@ -18,11 +18,11 @@ from pcfg_torch.kernels.walks.fill_cpu import (
     in_whole_panels,
     panels,
 )
-from pcfg_torch.kernels.walks.forms import Found, Lists, Pairs, Parsing, Ranks, Tables
+from pcfg_torch.kernels.walks.forms import FilledChart, Found, Lists, Pairs, Parsing, Ranks
 from pcfg_torch.kernels.walks.lists_cpu import fill_lists
 from pcfg_torch.kernels.walks.walk_cpu import Chart, Rules, Sizes, Table, walk
 
-Filled = tuple[Table, Table, Table]  # as in `Tables`
+Filled = tuple[Table, Table, Table]  # as in `FilledChart`
 Filler = Callable[[int, Sentence], AbstractContextManager[Filled]]
 
 
@@ -35,7 +35,7 @@ def ranked(parsing: Parsing, k: int) -> Found:
     return _walk_all(parsing, filler, k, [-1] * len(parsing.lengths))
 
 
-def drawn(parsing: Parsing, tables: Tables, k: int, seed: int) -> Found:
+def drawn(parsing: Parsing, tables: FilledChart, k: int, seed: int) -> Found:
     cells, bare, parts = map(array, tables)
     seeds = np.random.default_rng(seed).integers(2**63, size=len(cells)).tolist()
     return _walk_all(

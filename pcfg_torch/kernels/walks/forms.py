@@ -54,7 +54,7 @@ class Parsing(NamedTuple):
         return slice(self.symbols - self.words.shape[2], self.symbols)
 
 
-class Tables(NamedTuple):
+class FilledChart(NamedTuple):
     """A filled chart [B, start, end, ...], which is -inf where start ≥ end."""
 
     cells: Tensor  # by symbol
@@ -69,10 +69,10 @@ class Found(NamedTuple):
     counts: list[int]  # how many trees each sentence has
 
 
-def summed_tables(parsing: Parsing, cells: Tensor, bare: Tensor) -> Tables:
+def summed_tables(parsing: Parsing, cells: Tensor, bare: Tensor) -> FilledChart:
     """The tables that samples need, from inside values."""
     if not isinstance(parsing.rules, Ranks):
-        return Tables(cells, bare, cells)
+        return FilledChart(cells, bare, cells)
     picks, longest = parsing.rules.picks.mT, int(parsing.lengths.max())
     parts = cells.new_full((*cells.shape[:3], picks.shape[2]), -inf)
     for offset, symbols in ((1, parsing.tags), (2, slice(parsing.size))):
@@ -80,4 +80,4 @@ def summed_tables(parsing: Parsing, cells: Tensor, bare: Tensor) -> Tables:
         kept = (end - start == 1) | (offset == 2)
         start, end = torch.stack([start[kept], end[kept]]).to(cells.device)
         parts[:, start, end] = LOG.matmul(cells[:, start, end, symbols], picks[:, symbols])
-    return Tables(cells, bare, parts)
+    return FilledChart(cells, bare, parts)

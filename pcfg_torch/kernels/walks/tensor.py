@@ -9,7 +9,7 @@ from torch import Tensor
 from torch.nn.functional import pad
 
 from pcfg_torch.kernels.splits import children, spans_of
-from pcfg_torch.kernels.walks.forms import Found, Lists, Pairs, Parsing, Ranks, Tables
+from pcfg_torch.kernels.walks.forms import FilledChart, Found, Lists, Pairs, Parsing, Ranks
 from pcfg_torch.kernels.walks.walkers import Product, Walkers
 from pcfg_torch.semirings import LOG, MAX, Semiring
 
@@ -43,7 +43,7 @@ def ranked(parsing: Parsing, k: int, product: Product = max_product, listed: Lis
     return Walkers(parsing, _fill(parsing, product, listed), product, k, None).walk()
 
 
-def drawn(parsing: Parsing, tables: Tables, k: int, seed: int) -> Found:
+def drawn(parsing: Parsing, tables: FilledChart, k: int, seed: int) -> Found:
     product: Product = partial(Semiring.matmul, LOG)  # sums logs, and never waits
     if isinstance(parsing.rules, Pairs):
         spread = _spread(tables.cells) + _spread(parsing.rules.binary.flatten(2))
@@ -63,7 +63,7 @@ def _float64_product(a: Tensor, b: Tensor) -> Tensor:
     return (rows @ b.flatten(-2).softmax(-1, torch.float64).view(b.shape)).log_() + peak
 
 
-def _fill(parsing: Parsing, product: Product, listed: ListJoin) -> Tables:
+def _fill(parsing: Parsing, product: Product, listed: ListJoin) -> FilledChart:
     rules, scores, longest = parsing.rules, parsing.scores, int(parsing.lengths.max())
     words, symbols = parsing.words[:, :longest], parsing.tags
     cells = bare = parts = words.new_full((len(words), longest + 1, longest + 1, parsing.symbols), -inf)
@@ -90,7 +90,7 @@ def _fill(parsing: Parsing, product: Product, listed: ListJoin) -> Tables:
         if isinstance(rules, Ranks):
             spans_of(parts, width).copy_(product(values, rules.picks[..., symbols].mT))
         symbols = slice(parsing.size)
-    return Tables(cells, bare, parts)
+    return FilledChart(cells, bare, parts)
 
 
 def _join_ranks(rules: Ranks, parts: Tensor, product: Product, width: int) -> Tensor:

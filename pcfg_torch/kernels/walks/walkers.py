@@ -14,7 +14,7 @@ from torch import Tensor
 from torch.nn.functional import pad
 
 from pcfg_torch.kernels.sparse.rule_list import RuleList
-from pcfg_torch.kernels.walks.forms import Found, Lists, Pairs, Parsing, Ranks, Tables
+from pcfg_torch.kernels.walks.forms import FilledChart, Found, Lists, Pairs, Parsing, Ranks
 
 Product = Callable[[Tensor, Tensor], Tensor]  # of matrices, in the chart's semiring
 
@@ -26,7 +26,9 @@ class Walkers:
     at its start, and the others the nodes that have been. Width 0 is no item. With no `seed`, it is a beam.
     """
 
-    def __init__(self, parsing: Parsing, tables: Tables, product: Product, k: int, seed: int | None) -> None:
+    def __init__(
+        self, parsing: Parsing, tables: FilledChart, product: Product, k: int, seed: int | None
+    ) -> None:
         self.parsing, self.tables, self.product, self.k, self.seed = parsing, tables, product, k, seed
         self.lengths, self.order = parsing.lengths.sort(descending=True, stable=True)
         self.longest, self.active, device = int(self.lengths[0]), len(self.order), parsing.root.device

@@ -295,7 +295,7 @@ def _summed(chart: SpanChart, trees: Sequence[SpanTree | None]) -> Float[Tensor,
             table[start, end] = label
     kept = scores.gather(3, labels.to(scores.device)[..., None])[..., 0].double()
     agreeing = SpanChart(kept, chart.lengths, required=[[span[1:] for span in own] for own in phrases])
-    return (agreeing.log_partition - chart._log_partition64).clamp(max=0).to(scores.dtype)
+    return (agreeing.log_partition - chart.log_partition64).clamp(max=0).to(scores.dtype)
 
 
 def _tree_of(sentence: Sentence) -> Tree:

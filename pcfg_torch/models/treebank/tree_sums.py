@@ -134,6 +134,6 @@ def headed_sums(
         banned = wanted[np.arange(len(trees))[:, None], start, end] != by_symbol[symbol]
         scores = chart.weights["constituents"]
         scores = scores.masked_fill(torch.as_tensor(banned, device=scores.device), -inf)
-        return chart._with_weights(chart.weights | {"constituents": scores}).log_partition.tolist()
+        return chart.with_weights(chart.weights | {"constituents": scores}).log_partition.tolist()
 
     return log_probabilities
