@@ -10,7 +10,18 @@ from typing import TYPE_CHECKING, Any
 from pcfg_torch.moved import MovedModules
 
 if TYPE_CHECKING:
-    from pcfg_torch import compat, corpus, drawing, evaluation, grammars, models, optim, semirings, training
+    from pcfg_torch import (
+        compat,
+        corpus,
+        drawing,
+        evaluation,
+        grammars,
+        models,
+        optim,
+        recurrence,
+        semirings,
+        training,
+    )
     from pcfg_torch.chart import (
         BilexicalChart,
         ChainChart,
@@ -23,6 +34,7 @@ if TYPE_CHECKING:
         Hypergraph,
         HypergraphChart,
         LexicalizedChart,
+        RecurrenceChart,
         SpanChart,
         SpanTree,
     )
@@ -59,6 +71,7 @@ __all__ = [
     "LanguageModel",
     "LexicalizedChart",
     "LowRankRules",
+    "RecurrenceChart",
     "Sentence",
     "SimpleRules",
     "SpanChart",
@@ -79,6 +92,7 @@ __all__ = [
     "next_words",
     "optim",
     "parse",
+    "recurrence",
     "save",
     "score",
     "semirings",
@@ -101,6 +115,7 @@ _HOMES = {
         "Hypergraph",
         "HypergraphChart",
         "LexicalizedChart",
+        "RecurrenceChart",
         "SpanChart",
         "SpanTree",
     ),

@@ -4,6 +4,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from math import inf
 
 import numpy as np
+import torch
 from jaxtyping import Float
 from torch import Tensor
 
@@ -84,6 +85,8 @@ class RecurrenceChart(RecurrenceBase[Uses]):
         self.recurrence = recurrence
         lengths = inputs.checked_lengths(lengths, batch, recurrence.longest)
         super().__init__({name: weights[name] for name in shapes}, lengths, shared, backend)
+        if not torch.compiler.is_compiling():
+            self._checked(self.weights, lengths)
 
     def _recurrence(self, weights: Weights) -> Recurrence:
         return self.recurrence
