@@ -15,7 +15,7 @@ from pcfg_torch.corpus.sentence import Sentence
 from pcfg_torch.errors import InputError
 
 AS_TEXT = "--format text (data.format in a config) to read it as it is"
-holds_tree = re.compile(rf"\({LABEL}\s*+\({LABEL}[\s(].*\)\)").search
+holds_tree = re.compile(rf"\({LABEL}\s*+\({LABEL}[\s(]").search
 
 _ANNOTATED_SUFFIXES = (".pos", ".tag", ".tagged", ".conll", ".conllx", ".iob", ".bio", ".vrt", ".dep")
 _WELL_KNOWN = {*WELL_KNOWN_TAGS, "NP", "VP", "PP", "ROOT", "TOP", "PU", "."} - {"IN", "TO", "X", "P", "/"}
