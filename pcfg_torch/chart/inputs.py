@@ -1,6 +1,5 @@
 """Checks and masks for what callers hand to a chart."""
 
-import os
 from collections.abc import Iterable, Sequence
 from functools import reduce
 from math import inf, nan
@@ -9,13 +8,12 @@ import torch
 from torch import Tensor
 
 from pcfg_torch.errors import InputError
+from pcfg_torch.kernels import budget
 from pcfg_torch.kernels.passes import Weights
 
 Lengths = Tensor | Sequence[int] | None
 Shapes = dict[str, tuple[int, ...]]
 Brackets = Sequence[Iterable[tuple[int, int]]] | None
-
-DEFAULT_MAX_CHART_GB = 16.0
 
 
 class ChartTooLarge(InputError, MemoryError):
@@ -138,9 +136,8 @@ def _each_bracket(name: str, brackets: Brackets, lengths: Tensor) -> Iterable[tu
 
 def require_memory(numbers: float, like: Tensor, lengths: Tensor) -> None:
     """Refuse a chart of so many numbers before it is allocated. A GPU's allocator does its own refusing."""
-    limit = float(os.environ.get("PCFG_MAX_CHART_GB", DEFAULT_MAX_CHART_GB))
     needed = numbers * like.element_size() / 1e9
-    if needed > limit and like.device.type == "cpu":
+    if like.is_cpu and needed > (limit := budget.free_bytes(like.device) / 1e9):
         raise ChartTooLarge(
             f"a chart for {len(lengths)} sentence(s) of up to {int(lengths.max())} words needs about "
             f"{needed:.3g} GB, over the limit of {limit:g}; use smaller batches or shorter sentences, "

@@ -1,7 +1,7 @@
 """Batches of sentences of like length, so that little of a chart is padding."""
 
 import random
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 
 def chart_cells(length: int) -> int:
@@ -14,11 +14,12 @@ def batch_by_length(
     max_cells: int | None = None,
     max_sentences: int | None = None,
     seed: int | None = None,
+    cells: Callable[[int], int] = chart_cells,
 ) -> list[list[int]]:
     """Group the indices of ``lengths`` into batches, shortest first.
 
-    A batch, padded to its longest sentence, has at most ``max_cells`` spans; a longer one goes alone.
-    A ``seed`` shuffles sentences of equal length, and then the batches.
+    A batch, padded to its longest sentence, has at most ``max_cells``; a longer one goes alone. A sentence's
+    ``cells`` are by default its spans. A ``seed`` shuffles sentences of equal length, and then the batches.
     """
     for name, limit in (("max_cells", max_cells), ("max_sentences", max_sentences)):
         if limit is not None and limit < 1:
@@ -32,7 +33,7 @@ def batch_by_length(
     for index in order:
         size = len(batches[-1]) + 1 if batches else 0
         too_many = max_sentences is not None and size > max_sentences
-        too_large = max_cells is not None and size * chart_cells(lengths[index]) > max_cells
+        too_large = max_cells is not None and size * cells(lengths[index]) > max_cells
         if not batches or too_many or too_large:
             batches.append([])
         batches[-1].append(index)
