@@ -40,10 +40,10 @@ if TYPE_CHECKING:
     )
     from pcfg_torch.corpus import Sentence, Tree, Vocabulary
     from pcfg_torch.errors import InputError
-    from pcfg_torch.grammars.language_model import LanguageModel
     from pcfg_torch.inference import inside_outside, nbest
     from pcfg_torch.inference.language import inspect, next_words, surprisal
     from pcfg_torch.kernels.dispatch import use_backend
+    from pcfg_torch.language import LanguageModel
     from pcfg_torch.models.ensemble import Ensemble
     from pcfg_torch.models.pcfg.model import PCFG
     from pcfg_torch.rules import DenseRules, LowRankRules, SimpleRules, SparseRules
@@ -121,7 +121,7 @@ _HOMES = {
     ),
     "corpus": ("Sentence", "Tree", "Vocabulary"),
     "errors": ("InputError",),
-    "grammars.language_model": ("LanguageModel",),
+    "language": ("LanguageModel",),
     "inference": ("inside_outside", "nbest"),
     "inference.language": ("inspect", "next_words", "surprisal"),
     "kernels.dispatch": ("use_backend",),

@@ -27,7 +27,7 @@ from pcfg_torch.optim.tables import Table
 
 if TYPE_CHECKING:
     from pcfg_torch.grammars.grammar import Grammar
-    from pcfg_torch.grammars.language_model import LanguageModel
+    from pcfg_torch.language import LanguageModel
 
 Annotation = Literal["tree", "heads", "tags"]  # The fields of a `Sentence` beside its words.
 
@@ -373,7 +373,7 @@ class Model(nn.Module):
 
     def language_model(self) -> LanguageModel:
         """The model's distribution over sentences, for next words and samples. By default, that of `export`."""
-        from pcfg_torch.grammars.language_model import LanguageModel
+        from pcfg_torch.language import LanguageModel
 
         def read(tokens: Sequence[str]) -> list[int]:
             return self.encode([Sentence(tokens, tokens)]).tokens[0].tolist()

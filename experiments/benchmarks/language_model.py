@@ -20,7 +20,8 @@ from scipy.stats import chisquare
 
 from experiments.benchmarks.measuring import processor, seconds
 from pcfg_torch import PCFG, Chart
-from pcfg_torch.grammars import Grammar, LanguageModel, Rule, Word, read_grammar, tighten
+from pcfg_torch.grammars import Grammar, Rule, Word, read_grammar, tighten
+from pcfg_torch.language import LanguageModel
 
 
 def dense_model(nonterminals: int, preterminals: int, dtype: torch.dtype) -> PCFG:

@@ -15,7 +15,7 @@ from pcfg_torch.cli.console import counted
 from pcfg_torch.cli.tables import print_table
 
 if TYPE_CHECKING:
-    from pcfg_torch.grammars.analysis import Inspection
+    from pcfg_torch.language.inspection import Inspection
 
 _FIGURES = ("position", "word", "read_as", "unknown", "log_prefix", "surprisal", "entropy", "end")
 _MOST_NAMES = 20

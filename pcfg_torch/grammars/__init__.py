@@ -12,7 +12,6 @@ __all__ = [
     "Grammar",
     "GrammarModel",
     "GrammarWarning",
-    "LanguageModel",
     "Rule",
     "Word",
     "format_grammar",
@@ -28,7 +27,6 @@ __all__ = [
 # These need torch. GrammarModel was released under this name too, though models lie above grammars.
 _HOMES = {
     "GrammarModel": "models.grammar_model",
-    "LanguageModel": "grammars.language_model",
     "tighten": "grammars.analysis",
     "total_weights": "grammars.analysis",
 }

@@ -12,10 +12,10 @@ from torch import Tensor
 
 from pcfg_torch.base_model import Model, model_input
 from pcfg_torch.corpus import Sentence, batch_by_length
-from pcfg_torch.grammars.analysis import Inspection, inspect_grammar, inspect_language_model
-from pcfg_torch.grammars.language_model import GrammarLanguageModel, LanguageModel
 from pcfg_torch.inference import _WINDOW, SentenceLike, _cleaned
 from pcfg_torch.inference.runner import Failures, Runner
+from pcfg_torch.language.inspection import Inspection, inspect_grammar, inspect_language_model
+from pcfg_torch.language.model import GrammarLanguageModel, LanguageModel
 from pcfg_torch.models.grammar_model import GrammarModel
 
 

@@ -24,7 +24,7 @@ from pcfg_torch.grammars.compiled import CompiledGrammar, by_source
 from pcfg_torch.grammars.empties import BestTrees
 from pcfg_torch.grammars.formats.text import format_grammar, parse_grammar, read_grammar
 from pcfg_torch.grammars.grammar import Grammar, Rule, Word
-from pcfg_torch.grammars.language_model import GrammarLanguageModel, LanguageModel
+from pcfg_torch.language.model import GrammarLanguageModel, LanguageModel
 from pcfg_torch.optim.tables import Table
 from pcfg_torch.rules import SparseRules
 

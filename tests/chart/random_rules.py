@@ -4,7 +4,7 @@ import math
 
 import torch
 
-from pcfg_torch.grammars.language_model import LanguageModel
+from pcfg_torch.language import LanguageModel
 from pcfg_torch.rules import DenseRules, LowRankRules, SimpleRules, SparseRules
 
 KINDS = ["dense", "low-rank", "simple", "sparse"]

@@ -4,10 +4,11 @@ import pytest
 import torch
 
 from pcfg_torch.errors import InputError
-from pcfg_torch.grammars.analysis import inspect_grammar, inspect_language_model, tighten, total_weights
+from pcfg_torch.grammars.analysis import tighten, total_weights
 from pcfg_torch.grammars.export import dense_grammar
 from pcfg_torch.grammars.grammar import Grammar
-from pcfg_torch.grammars.language_model import LanguageModel
+from pcfg_torch.language import LanguageModel
+from pcfg_torch.language.inspection import inspect_grammar, inspect_language_model
 from tests.chart.random_rules import random_model
 from tests.grammars.enumeration import awkward_grammar, grammar_of, heavy_trees, string_weights
 

@@ -4,41 +4,44 @@ An item is a state over the positions [start, end). With start == end it is free
 Otherwise it must fit its positions, and weighs each choice and split by the inside weights of the children.
 """
 
+from itertools import pairwise
 from math import exp
-from typing import NamedTuple
 
 import numpy as np
+import torch
 
-from pcfg_torch.kernels.runtime.cpu import kernel
+from pcfg_torch.kernels.runtime.cpu import in_parallel, kernel
+from pcfg_torch.kernels.sampling.choices import DONE, FULL, NONE, TOO_LONG, Choices, Drawn, Request
 
-NONE = -1  # in place of a child
-ATTEMPTS = 100_000  # draws in a row that may outgrow the cap before we give up
-_UNARY_STEPS = 100_000  # the same for a unary cycle that is almost never left
-DONE, FULL, TOO_LONG = -1, -2, -3  # how a call ends; otherwise with a symbol on such a cycle
-
-
-class Choices(NamedTuple):
-    """Those of state s are at `starts[s]:starts[s + 1]`.
-
-    States are the grammar's symbols, helpers, the root, then a state for each preterminal that picks its word.
-    """
-
-    starts: np.ndarray
-    first: np.ndarray  # a state, or a word
-    second: np.ndarray
-    values: np.ndarray
+_UNARY_STEPS = 100_000  # in a row, before we give up
+_WORDS_AT_ONCE = 2**18
+_SAMPLES_A_THREAD = 2048  # fewer are not worth a thread
 
 
-class Request(NamedTuple):
-    """`inside[start, end, state]` is of the given `words`, where NONE is any word."""
+def sentences(
+    free: Choices, rules: Choices, request: Request, seed: int, numbers: range, padding: int, trees: bool
+) -> Drawn:
+    """`free.values` are cumulative probabilities, and `rules.values` log-weights."""
+    count, sizes = len(numbers), np.zeros((len(numbers), 2), np.int64)
 
-    symbols: int
-    root: int
-    max_length: int
-    attempts: int
-    words: np.ndarray
-    inside: np.ndarray
-    goes_on: bool  # whether spans that reach the last position may continue beyond it
+    def run(share: tuple[int, int]) -> tuple[int, np.ndarray, np.ndarray]:
+        (start, stop), room, end = share, _WORDS_AT_ONCE, FULL
+        words, nodes = [], []
+        while end == FULL:
+            out = np.empty(room + request.max_length, np.int32), np.empty(4 * room * trees, np.int32)
+            done, end = _draw(free, rules, request, seed, numbers.start + start, sizes[start:stop], *out)
+            used = sizes[start : start + done].sum(0)
+            words.append(out[0][: used[0]])
+            nodes.append(out[1][: used[1]])
+            start, room = start + done, room if done else 2 * room
+        return end, np.concatenate(words), np.concatenate(nodes)
+
+    threads = max(1, min(torch.get_num_threads(), count // _SAMPLES_A_THREAD))
+    shares = list(pairwise(count * i // threads for i in range(threads + 1)))
+    ends, words, nodes = zip(*in_parallel(run, shares), strict=True)
+    tokens = np.empty((count, sizes[:, 0].max(initial=0)), np.int64)
+    _spread(np.concatenate(words), sizes, padding, tokens)
+    return Drawn(next((end for end in ends if end != DONE), DONE), tokens, sizes, np.concatenate(nodes))
 
 
 @kernel
@@ -75,7 +78,7 @@ def _fitting(rules: Choices, request: Request, state: int, start: int, end: int,
 
 
 @kernel
-def draw(
+def _draw(
     free: Choices,
     rules: Choices,
     request: Request,
@@ -87,8 +90,7 @@ def draw(
 ) -> tuple[int, int]:
     """Samples from `number` on, each with random numbers of its own. Returns how many, and how the call ended.
 
-    `free.values` are cumulative probabilities. A row of `sizes` gets a sample's numbers of words and of nodes.
-    Nodes, if there is room for any, are 3 * symbol + number of children, in preorder.
+    Nodes are written only if there is room for any.
     """
     starts, firsts, seconds, cumulative = free
     symbols, root, max_length, attempts, given = request[:5]
@@ -149,18 +151,19 @@ def draw(
 
 
 @kernel
-def accumulate(starts: np.ndarray, probabilities: np.ndarray) -> None:
+def accumulated(starts: np.ndarray, probabilities: np.ndarray) -> np.ndarray:
     for state in range(len(starts) - 1):
         for choice in range(starts[state] + 1, starts[state + 1]):
             probabilities[choice] += probabilities[choice - 1]
+    return probabilities
 
 
 @kernel
-def spread(words: np.ndarray, lengths: np.ndarray, padding: int, out: np.ndarray) -> None:
+def _spread(words: np.ndarray, sizes: np.ndarray, padding: int, out: np.ndarray) -> None:
     """From one run of words to padded rows."""
     used = 0
-    for row in range(len(lengths)):
-        for position in range(lengths[row]):
+    for row, length in enumerate(sizes[:, 0]):
+        for position in range(length):
             out[row, position] = words[used + position]
-        out[row, lengths[row] :] = padding
-        used += lengths[row]
+        out[row, length:] = padding
+        used += length

@@ -15,7 +15,7 @@ from pcfg_torch.corpus import Sentence, Vocabulary
 from pcfg_torch.errors import InputError
 from pcfg_torch.grammars.export import rooted_grammar, rules_of, symbol_names
 from pcfg_torch.grammars.grammar import Grammar, Word
-from pcfg_torch.grammars.language_model import LanguageModel
+from pcfg_torch.language import LanguageModel
 from pcfg_torch.models.biases import BiasedModel, BiasedSettings
 from pcfg_torch.models.biases.base import Part
 from pcfg_torch.models.biases.spans import SidedSettings

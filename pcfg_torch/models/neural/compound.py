@@ -14,7 +14,8 @@ from pcfg_torch.base_model import Batch, Terms
 from pcfg_torch.chart import Chart
 from pcfg_torch.corpus import Tree, Vocabulary
 from pcfg_torch.errors import InputError
-from pcfg_torch.grammars.language_model import LanguageModel, draw_seed
+from pcfg_torch.language import LanguageModel
+from pcfg_torch.language.sampling import Sampler, TooLong, draw_seed
 from pcfg_torch.models.neural.dense import NeuralPCFG
 
 _ATTEMPTS = 10_000  # Draws in a row that may outgrow the length cap before we give up.
@@ -95,7 +96,6 @@ class CompoundPCFG(NeuralPCFG):
         self, count: int, max_length: int = 100, generator: torch.Generator | None = None
     ) -> list[Tree]:
         """A draw that grows too long is dropped with its z."""
-        from pcfg_torch.grammars.sampling import Sampler, TooLong
 
         def draw() -> list[Tree]:
             for _ in range(_ATTEMPTS):

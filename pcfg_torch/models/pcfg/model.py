@@ -19,7 +19,7 @@ from pcfg_torch.corpus.tree import TOP
 from pcfg_torch.errors import InputError
 from pcfg_torch.grammars.export import dense_grammar, symbol_names
 from pcfg_torch.grammars.grammar import Grammar
-from pcfg_torch.grammars.language_model import LanguageModel
+from pcfg_torch.language import LanguageModel
 from pcfg_torch.models.biases.model import BiasedModel, BiasedSettings, Biases
 from pcfg_torch.models.pcfg.labels import GoldLabels
 from pcfg_torch.models.pcfg.projection import project

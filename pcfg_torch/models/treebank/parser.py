@@ -23,7 +23,7 @@ from pcfg_torch.corpus.symbols import is_intermediate, labels_of
 from pcfg_torch.corpus.transforms import untransform
 from pcfg_torch.grammars.export import rooted_grammar, rules_of
 from pcfg_torch.grammars.grammar import Grammar, Rule, Word
-from pcfg_torch.grammars.language_model import LanguageModel
+from pcfg_torch.language import LanguageModel
 from pcfg_torch.models.treebank.lexicon import Lexicon
 from pcfg_torch.models.treebank.posteriors import LabelledMBR
 from pcfg_torch.models.treebank.tree_sums import TreeSums, headed_sums

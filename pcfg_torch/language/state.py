@@ -4,24 +4,22 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field
 from math import inf
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import torch
 from jaxtyping import Float
 from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
+from pcfg_torch.language.distribution import SentenceDistribution
 from pcfg_torch.semirings import LOG
-
-if TYPE_CHECKING:
-    from pcfg_torch.grammars.language_model import LanguageModel
 
 
 @dataclass(frozen=True, eq=False)
 class State:
     """It never changes, so it is its own copy: a beam advances one state by several words, which share its chart."""
 
-    model: LanguageModel = field(repr=False)
+    model: SentenceDistribution = field(repr=False)
     words: tuple[str, ...]
     forward: Float[Tensor, "k+1 S"] = field(repr=False)
     columns: tuple[Float[Tensor, "start S"], ...] = field(repr=False)  # inside weights, by end

@@ -9,7 +9,7 @@ from torch.utils.data import DataLoader
 from pcfg_torch.corpus import Sentence
 from pcfg_torch.errors import InputError
 from pcfg_torch.grammars.formats.text import parse_grammar
-from pcfg_torch.grammars.language_model import LanguageModel
+from pcfg_torch.language import LanguageModel
 from pcfg_torch.models.grammar_model import GrammarModel
 from tests.chart.random_rules import KINDS, random_model
 from tests.grammars.enumeration import awkward_grammar, grammar_of, heavy_trees, string_weights

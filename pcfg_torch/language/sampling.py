@@ -4,9 +4,11 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
 from math import inf
 from random import Random
-from typing import TYPE_CHECKING, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -17,18 +19,15 @@ from torch.utils.data import IterableDataset, get_worker_info
 from pcfg_torch.chart import SpanTree
 from pcfg_torch.corpus.tree import Tree
 from pcfg_torch.errors import InputError
-from pcfg_torch.kernels.runtime.cpu import in_parallel
-from pcfg_torch.kernels.sampling import cpu
-from pcfg_torch.kernels.sampling.cpu import NONE, Choices, Request
-from pcfg_torch.rules.contraction import Contraction
+from pcfg_torch.kernels import dispatch
+from pcfg_torch.kernels.backend import Backend
+from pcfg_torch.kernels.sampling.choices import DONE, NONE, TOO_LONG, Choices, Drawn, Request
+from pcfg_torch.language.distribution import SentenceDistribution
+from pcfg_torch.rules.contraction import contraction_of
 from pcfg_torch.rules.matrices import reciprocal
 from pcfg_torch.semirings import LOG
 
-if TYPE_CHECKING:
-    from pcfg_torch.grammars.language_model import LanguageModel
-
-_WORDS_AT_ONCE = 2**18
-_SAMPLES_A_THREAD = 2048  # fewer are not worth a thread
+_ATTEMPTS = 100_000  # draws in a row that may outgrow the cap before we give up
 
 
 class Samples(NamedTuple):
@@ -52,10 +51,11 @@ class _Rows(NamedTuple):
     logs: Tensor
 
 
-class States:
+class GrammarChoices:
     """A language model as the kernel's lists of choices."""
 
-    def __init__(self, model: LanguageModel, rules: Contraction) -> None:
+    def __init__(self, model: SentenceDistribution) -> None:
+        rules = contraction_of(model.rules)
         self.model, self.contraction, listing = model, rules, rules.listing()
         self.helpers = listing.helpers
         self.root = rules.size + (self.helpers.shape[1] if self.helpers else 0)
@@ -82,6 +82,10 @@ class States:
     def fitting(self) -> Choices:
         return self._sorted(self.rows, self.rows.logs > -inf)
 
+    @cached_property
+    def by_totals(self) -> Choices:
+        return self.free(self.model.predictor.totals)
+
     def free(self, totals: Float[Tensor, " S"]) -> Choices:
         """Each choice weighs as much as all that can follow it."""
         model, (states, first, second, logs) = self.model, self.rows
@@ -97,8 +101,7 @@ class States:
         rows = _joined(parts)
         probabilities = (rows.logs + reciprocal(totals)[rows.states]).exp()
         choices = self._sorted(rows._replace(logs=probabilities), probabilities > 0)
-        cpu.accumulate(choices.starts, choices.values)
-        return choices
+        return choices._replace(values=_on_host("accumulated", choices.starts, choices.values))
 
     def _sorted(self, rows: _Rows, kept: Tensor) -> Choices:
         states, first, second, values = (each[kept].cpu().numpy() for each in rows)
@@ -107,16 +110,22 @@ class States:
         return Choices(starts, first[order].astype(np.int32), second[order].astype(np.int32), values[order])
 
 
+@dataclass
 class Sampler:
     """Draws by number: sample i of a seed is the same in any batch, thread or process."""
 
-    def __init__(self, model: LanguageModel, free: Choices, rules: Choices, request: Request) -> None:
-        self.model, self.free, self.rules, self.request = model, free, rules, request
+    model: SentenceDistribution
+    free: Choices
+    rules: Choices
+    request: Request
 
     @classmethod
     @torch.no_grad()
-    def of(cls, model: LanguageModel, max_length: int, length: int | None, prefix: Sequence[str]) -> Sampler:
-        given, states = model.read(prefix) if prefix else [], model.states
+    def of(
+        cls, choices: GrammarChoices, max_length: int, length: int | None, prefix: Sequence[str]
+    ) -> Sampler:
+        model = choices.model
+        given = model.read(prefix) if prefix else []
         longest = max_length if length is None else length
         if longest < len(given):
             raise InputError(f"the prefix has {len(given)} words, but a sentence may have only {longest}")
@@ -124,62 +133,46 @@ class Sampler:
             raise InputError("the grammar has no sentences: no derivation from its start symbol ever ends")
         given += [NONE] * (0 if length is None else length - len(given))
         # At a given length only words are chosen freely, so the total weight may diverge.
-        free = model.free_choices if length is None else states.free(states.contraction.root - inf)
-        inside = _inside(states, given, length is None) if given else np.empty((0, 0, 0))
-        if inside[0, -1, states.root] == -inf if given else length == 0 and model.empty == -inf:
+        free = choices.by_totals if length is None else choices.free(choices.contraction.root - inf)
+        inside = _inside(choices, given, length is None) if given else np.empty((0, 0, 0))
+        if inside[0, -1, choices.root] == -inf if given else length == 0 and model.empty == -inf:
             size = "" if length is None else f" of {length} words"
             raise InputError(
                 f"the model has no sentence{size}" + f" that starts with {' '.join(prefix)!r}" * bool(prefix)
             )
         words = np.array(given, np.int32)
-        request = Request(
-            len(model.symbols), states.root, longest, cpu.ATTEMPTS, words, inside, length is None
-        )
-        return cls(model, free, states.fitting() if given else free, request)
+        request = Request(len(model.symbols), choices.root, longest, _ATTEMPTS, words, inside, length is None)
+        return cls(model, free, choices.fitting() if given else free, request)
 
     @classmethod
     @torch.no_grad()
-    def once(cls, model: LanguageModel, max_length: int) -> Sampler:
+    def once(cls, model: SentenceDistribution, max_length: int) -> Sampler:
         """One attempt a sample at a PCFG's rules as they are, for mixtures that then pick another grammar."""
-        states = model.states
-        free = states.free(torch.zeros_like(states.contraction.root))
+        choices = GrammarChoices(model)
+        free = choices.free(torch.zeros_like(choices.contraction.root))
         nothing = np.empty(0, np.int32), np.empty((0, 0, 0))
-        return cls(model, free, free, Request(len(model.symbols), states.root, max_length, 1, *nothing, True))
+        return cls(
+            model, free, free, Request(len(model.symbols), choices.root, max_length, 1, *nothing, True)
+        )
 
     def draw(self, count: int, seed: int, first: int = 0, trees: bool = False) -> Samples:
         """The samples numbered from `first`, on the CPU."""
         if count < 0:
             raise InputError(f"the number of samples must be 0 or more, not {count}")
-        sizes = np.empty((count, 2), np.int64)
-        threads = max(1, min(torch.get_num_threads(), count // _SAMPLES_A_THREAD))
-        shares = list(itertools.pairwise(count * i // threads for i in range(threads + 1)))
-        parts = in_parallel(lambda s: self._run(sizes[s[0] : s[1]], seed, first + s[0], trees), shares)
-        lengths = sizes[:, 0].copy()
-        tokens = np.empty((count, lengths.max(initial=0)), np.int64)
-        for (start, end), (words, _) in zip(shares, parts, strict=True):
-            cpu.spread(words, lengths[start:end], len(self.model.words), tokens[start:end])
-        samples = Samples(torch.from_numpy(tokens), torch.from_numpy(lengths))
+        arguments = self.free, self.rules, self.request, seed, range(first, first + count)
+        drawn: Drawn = _on_host("sentences", *arguments, len(self.model.words), trees)
+        if drawn.end == TOO_LONG:
+            raise TooLong(self._why_too_long())
+        if drawn.end != DONE:
+            name = self.model.symbols[drawn.end]
+            raise InputError(f"a unary cycle through {name} is almost never left; lower its weights")
+        samples = Samples(torch.from_numpy(drawn.tokens), torch.from_numpy(drawn.sizes[:, 0].copy()))
         if not trees:
             return samples
-        nodes = iter(np.concatenate([nodes for _, nodes in parts]).tolist())
-        skeletons = (_skeleton(list(itertools.islice(nodes, size))) for size in sizes[:, 1].tolist())
+        nodes = iter(drawn.nodes.tolist())
+        skeletons = (_skeleton(list(itertools.islice(nodes, size))) for size in drawn.sizes[:, 1].tolist())
         sentences = self.model.decode(samples.tokens, samples.lengths)
         return samples._replace(trees=self.model.trees(skeletons, sentences, Random(f"{seed} {first}")))
-
-    def _run(self, sizes: np.ndarray, seed: int, first: int, trees: bool) -> tuple[np.ndarray, np.ndarray]:
-        words, nodes, room = [np.empty(0, np.int32)], [np.empty(0, np.int32)], _WORDS_AT_ONCE
-        while len(sizes):
-            out = np.empty(room + self.request.max_length, np.int32), np.empty(4 * room * trees, np.int32)
-            done, end = cpu.draw(self.free, self.rules, self.request, seed, first, sizes, *out)
-            if end == cpu.TOO_LONG:
-                raise TooLong(self._why_too_long())
-            if end >= 0:
-                name = self.model.symbols[end]
-                raise InputError(f"a unary cycle through {name} is almost never left; lower its weights")
-            for parts, buffer, used in zip((words, nodes), out, sizes[:done].sum(0), strict=True):
-                parts.append(buffer[:used])
-            sizes, first, room = sizes[done:], first + done, room if done else 2 * room
-        return np.concatenate(words), np.concatenate(nodes)
 
     def _why_too_long(self) -> str:
         cap, root = self.request.max_length, self.request.root
@@ -191,22 +184,18 @@ class Sampler:
         )
 
 
+@dataclass(eq=False)
 class SampleStream(IterableDataset):
     """Batches of `Samples` on the CPU, for `DataLoader(stream, batch_size=None)`.
 
     Every pass gives the same batches, with any number of workers.
     """
 
-    def __init__(
-        self, sampler: Sampler, batch_size: int, batches: int | None, seed: int, trees: bool
-    ) -> None:
-        self.sampler, self.batch_size, self.batches, self.seed, self.trees = (
-            sampler,
-            batch_size,
-            batches,
-            seed,
-            trees,
-        )
+    sampler: Sampler
+    batch_size: int
+    batches: int | None
+    seed: int
+    trees: bool
 
     def __iter__(self) -> Iterator[Samples]:
         worker = get_worker_info()
@@ -215,9 +204,18 @@ class SampleStream(IterableDataset):
             yield self.sampler.draw(self.batch_size, self.seed, batch * self.batch_size, self.trees)
 
 
-def _inside(states: States, given: Sequence[int], goes_on: bool) -> np.ndarray:
+def draw_seed(generator: torch.Generator | None) -> int:
+    return int(torch.randint(2**62, (), generator=generator, device=generator.device if generator else "cpu"))
+
+
+def _on_host(entry: str, *arguments: Any) -> Any:
+    """The sampler has one path, whatever the backend of the charts."""
+    return dispatch.run("sampling", entry, Backend(), torch.empty(0, device="cpu"), *arguments)
+
+
+def _inside(choices: GrammarChoices, given: Sequence[int], goes_on: bool) -> np.ndarray:
     """The chart of the given words. If the sentence goes on, a span that reaches the end covers any more too."""
-    model, size = states.model, len(given)
+    model, size = choices.model, len(given)
     tokens = torch.tensor(given, device=model.word_totals.device)
     emissions = torch.where(
         tokens[:, None] == NONE, model.word_totals, model.lexicon.looked_up(tokens.clamp(min=0))
@@ -232,7 +230,7 @@ def _inside(states: States, given: Sequence[int], goes_on: bool) -> np.ndarray:
         for start in reversed(range(size - 1)):
             joined = predictor.rules.parents(inside[start, start + 1 : size], inside[start + 1 : size, size])
             inside[start, size] = predictor.corners.up(joined)
-    return states.extended(inside, words).cpu().numpy()
+    return choices.extended(inside, words).cpu().numpy()
 
 
 def _with_one_child(states: Tensor, children: Tensor, logs: Tensor) -> _Rows:
