@@ -87,13 +87,6 @@ class NeuralGrammar(BiasedModel):
             self.rewards = SpanRewards(settings.rewards, settings.reward_weight, settings.entropy_weight)
         self.register_load_state_dict_pre_hook(_move_ending_scores)
 
-    @property
-    def ending_scores(self) -> Float[Tensor, " V"]:
-        """The scores of the bias `edges`, or zeros if it is off."""
-        return (
-            self.get_buffer(_EDGES) if "edges" in self.biases else self.start.new_zeros(len(self.vocabulary))
-        )
-
     # Weights. `latent` is None unless each sentence has a grammar of its own.
 
     def rules(self, latent: Tensor | None = None) -> Any:
@@ -103,14 +96,6 @@ class NeuralGrammar(BiasedModel):
     def children_of(self, rules: Any, parent: int, top: int | None) -> tuple[Sequence[int], Tensor]:
         """Symbols that include the children of the parent's `top` rules, and each pair's log-probability."""
         raise NotImplementedError
-
-    def draw_children(
-        self, rules: Any, parent: int, draw: Callable[[Float[Tensor, " choices"]], int]
-    ) -> tuple[int, int]:
-        """A left and a right child. `draw` picks a position by log-probability."""
-        children, pairs = self.children_of(rules, parent, None)
-        left, right = divmod(draw(pairs.flatten()), len(children))
-        return children[left], children[right]
 
     def root(self, latent: Tensor | None = None) -> Float[Tensor, "*batch S"]:
         scores = self._root_scores(latent).squeeze(-2)

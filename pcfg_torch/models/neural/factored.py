@@ -1,6 +1,6 @@
 """Neural grammars whose binary rules factor, so that they can afford hundreds or thousands of symbols."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any, Literal, Self
 
 import torch
@@ -114,8 +114,3 @@ class SimplePCFG(NeuralGrammar):
         count = self.num_symbols if top is None else min(top, self.num_symbols)
         children = torch.cat([left.topk(count).indices, right.topk(count).indices]).unique()
         return children.tolist(), left[children, None] + right[children]
-
-    def draw_children(
-        self, rules: SimpleRules, parent: int, draw: Callable[[Tensor], int]
-    ) -> tuple[int, int]:
-        return draw(rules.left[parent]), draw(rules.right[parent])

@@ -43,7 +43,7 @@ class HolographicPCFG(NeuralGrammar):
         word_scale: PositiveFloat = 9.2
 
     batch_cells = SimplePCFG.batch_cells
-    children_of, draw_children = SimplePCFG.children_of, SimplePCFG.draw_children
+    children_of = SimplePCFG.children_of
 
     def __init__(self, settings: Any, vocabulary: Vocabulary) -> None:
         super().__init__(settings, vocabulary)

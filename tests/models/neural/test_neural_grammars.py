@@ -98,7 +98,7 @@ def test_results_depend_neither_on_batch_mates_nor_on_saving(kind, sentences, tm
     loaded = load(tmp_path)
     assert list(score(loaded, some, window=1)) == pytest.approx(list(score(model, some)), abs=1e-4)
     assert all(map(math.isfinite, score(model, some)))
-    assert_close(loaded.ending_scores, model.ending_scores)
+    assert_close(loaded.biases["edges"].scores, model.biases["edges"].scores)
     for decoder in kind.decoders:
         trees = [each.tree for each in parse(model, some, decoder=decoder)]
         assert [each.tree for each in parse(loaded, some, decoder=decoder)] == trees
@@ -163,7 +163,7 @@ def test_biases_score_phrases_in_training_only(sentences):
     for pair in zip(*trees, strict=True):
         added = [
             sum(
-                0.5 * float(model.ending_scores[row[end - 1]]) + 0.2 * (end == tree.end)
+                0.5 * float(model.biases["edges"].scores[row[end - 1]]) + 0.2 * (end == tree.end)
                 for _, start, end in tree.spans()
                 if end - start > 1
             )
