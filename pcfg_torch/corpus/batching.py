@@ -2,6 +2,8 @@
 
 import random
 from collections.abc import Callable, Sequence
+from itertools import groupby
+from math import inf
 
 
 def chart_cells(length: int) -> int:
@@ -30,13 +32,12 @@ def batch_by_length(
         generator.shuffle(order)
     order.sort(key=lengths.__getitem__)
     batches: list[list[int]] = []
-    for index in order:
-        size = len(batches[-1]) + 1 if batches else 0
-        too_many = max_sentences is not None and size > max_sentences
-        too_large = max_cells is not None and size * cells(lengths[index]) > max_cells
-        if not batches or too_many or too_large:
-            batches.append([])
-        batches[-1].append(index)
+    for length, indices in groupby(order, lengths.__getitem__):
+        most = min(max_sentences or len(order), (max_cells or inf) / max(1, cells(length)))
+        for index in indices:
+            if not batches or len(batches[-1]) + 1 > most:
+                batches.append([])
+            batches[-1].append(index)
     if seed is not None:
         generator.shuffle(batches)
     return batches

@@ -1,9 +1,10 @@
 """What is taken out of a corpus before a model sees it."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
-from functools import lru_cache
+from functools import cache, lru_cache
+from sys import intern
 from typing import Literal, TypeVar
 
 from pydantic import BaseModel, ConfigDict, Field, field_validator, model_validator
@@ -139,27 +140,29 @@ def clean_annotation(sentence: Sentence, cleaning: Cleaning) -> Sentence:
     return replace(cleaned, columns=sentence.columns, marks=sentence.marks)
 
 
-def clean_words(sentence: Sentence, cleaning: Cleaning) -> Sentence:
-    """Remove punctuation and normalize words, remembering the sentence as it was."""
-    kept = kept_words(sentence, cleaning)
-    words = [sentence.words[index] for index in kept]
-    if "RB-" in "".join(words):
-        words = list(map(plain_brackets, words))
-    if cleaning.lowercase:
-        words = [word.lower() for word in words]
-    if cleaning.normalize_numbers:
-        words = [NUMBER if _NUMBER.fullmatch(word) else word for word in words]
+def clean_words(sentence: Sentence, cleaning: Cleaning, kept: Sequence[int] | None = None) -> Sentence:
+    """Remove punctuation and normalize words, remembering the sentence as it was. `kept` is `kept_words`."""
+    kept = kept_words(sentence, cleaning) if kept is None else kept
+    words = sentence.words if len(kept) == len(sentence.words) else map(sentence.words.__getitem__, kept)
+    spelt = tuple(map(_speller(cleaning.lowercase, cleaning.normalize_numbers), words))
     use_xpos = cleaning.tag_column == "xpos" and sentence.xpos is not None
-    if tuple(words) == sentence.words and not use_xpos:
+    if spelt == sentence.words and not use_xpos:
         return sentence
-    cleaned = select(sentence, kept, words)
-    return replace(
-        cleaned,
-        tags=cleaned.xpos if use_xpos else cleaned.tags,
-        xpos=None if use_xpos else cleaned.xpos,
-        original=sentence if sentence.original is None else sentence.original,
-        kept=tuple(kept) if sentence.kept is None else _pick(sentence.kept, kept),
-    )
+    cleaned = select(sentence, kept, spelt)
+    # No one else holds it yet, and a copy is slow.
+    object.__setattr__(cleaned, "original", sentence if sentence.original is None else sentence.original)
+    object.__setattr__(cleaned, "kept", tuple(kept) if sentence.kept is None else _pick(sentence.kept, kept))
+    return replace(cleaned, tags=cleaned.xpos, xpos=None) if use_xpos else cleaned
+
+
+@cache
+def _speller(lowercase: bool, normalize_numbers: bool) -> Callable[[str], str]:
+    @lru_cache(maxsize=1 << 16)
+    def spell(word: str) -> str:
+        word = plain_brackets(word).lower() if lowercase else plain_brackets(word)
+        return NUMBER if normalize_numbers and _NUMBER.fullmatch(word) else intern(word)
+
+    return spell
 
 
 def select(sentence: Sentence, kept: Sequence[int], words: Sequence[str] | None = None) -> Sentence:

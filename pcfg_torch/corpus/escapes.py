@@ -34,7 +34,7 @@ def unescape(token: str) -> str:
 
 def split_words(line: str) -> list[str]:
     """The words of a line of text, wherever it comes from."""
-    tokens = split_tokens(line)
+    tokens = line.split() if line.rstrip("\n").isprintable() else split_tokens(line)  # the same, but quicker
     return list(map(unescape, tokens)) if "-U+" in line else tokens
 
 

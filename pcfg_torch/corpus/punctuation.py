@@ -80,9 +80,9 @@ def _counted(items: Iterable[Item], pairs: Counter[tuple[str, str]]) -> Iterator
 
 def real_words(sentence: Sentence, punctuation_tags: Sequence[str] = PUNCTUATION_TAGS) -> list[int]:
     """The positions of the words that are not punctuation."""
-    tags, own = set(punctuation_tags), set(sentence.tags or ())
-    if sentence.tags is None or (own <= _NO_TAGS and OTHER_TAGS in tags):
-        return [index for index, word in enumerate(sentence.words) if not is_punctuation(word)]
+    if sentence.tags is None or (_NO_TAGS.issuperset(sentence.tags) and OTHER_TAGS in punctuation_tags):
+        return [index for index, is_mark in enumerate(map(is_punctuation, sentence.words)) if not is_mark]
+    tags, own = set(punctuation_tags), set(sentence.tags)
     if OTHER_TAGS in tags and (unknown := own - tags - _WORD_TAGS):
         marks = Marks([sentence]) if sentence.marks is None else sentence.marks
         tags.update(tag for tag in unknown if tag in marks)

@@ -102,7 +102,7 @@ def read(
             continue
         object.__setattr__(item, "marks", marks)  # no one else holds it yet, and a copy is slow
         if cleaning is not None:
-            length = len(kept_words(item, cleaning))
+            length = len(kept := kept_words(item, cleaning))
             if length < cleaning.min_length and (length or not keep_empty):
                 tally.too_short += 1
                 continue
@@ -111,7 +111,7 @@ def read(
                 continue
         found = found or bool(item.words) or item.tags is not None  # a failed parse is a result too
         tally.sentences += 1
-        sentence = item if cleaning is None else clean_words(item, cleaning)
+        sentence = item if cleaning is None else clean_words(item, cleaning, kept)
         object.__setattr__(sentence, "cleaning", cleaning)
         yield sentence
     tally.discontinuous += notes.counts[DISCONTINUOUS]

@@ -14,10 +14,12 @@ Binarization = Literal["left", "right", "head"]
 Refinement = Literal["tag_parent", "unary", "only_child", "base", "right_recursive"]
 
 
-class _Done(NamedTuple):
+class Transformed(NamedTuple):
     """A transformed subtree, with what its parent needs to know of it."""
 
     tree: Tree
+    label: str
+    is_tag: bool
     head_tag: str
     dominates: bool
 
@@ -60,7 +62,18 @@ class Transform:
             raise ValueError("head-outward binarization and head_tags need head_rules")
 
     def __call__(self, tree: Tree) -> Tree:
-        return with_hidden_tags(tree, self.own_tags).fold_with_ancestors(self._node).tree
+        def visit(node: Tree, children: list[Any], ancestors: list[Tree]) -> Transformed:
+            above = tuple(each.label for each in ancestors[: -self.reach - 1 : -1])
+            return self.step(
+                node.label, above, bool(ancestors) and len(ancestors[-1].children) == 1, children
+            )
+
+        return with_hidden_tags(tree, self.own_tags).fold_with_ancestors(visit).tree
+
+    @property
+    def reach(self) -> int:
+        """How many of a node's ancestors bear on its symbol."""
+        return max(self.vertical - 1, "tag_parent" in self.refinements)
 
     def head_is_left(self, parent: str, left: str, right: str) -> bool:
         """Which child of a binary rule, given by its symbols, holds the head under `head` binarization."""
@@ -71,35 +84,31 @@ class Transform:
         children = [symbols.labels_of(child)[0] for child in (left, right)]
         return self._head(symbols.labels_of(parent)[-1], children) == 0
 
-    def _node(self, node: Tree, children: list[Any], ancestors: list[Tree]) -> _Done:
-        if node.is_preterminal:
-            return self._preterminal(node.label, children[0], ancestors)
+    def step(self, label: str, above: Sequence[str], is_only: bool, children: Sequence[Any]) -> Transformed:
+        """One node, from its ancestors' labels (nearest first) and its word or its transformed children."""
         if not children:
-            raise InputError(f"({node.label} ) holds no word; clean the tree first")
-        below: list[Tree] = list(node.children)  # type: ignore[arg-type]
-        labels = [child.label for child in below]
-        head = self._head(node.label, labels)
-        done = _Done(node, children[head].head_tag, any(child.dominates for child in children))
+            raise InputError(f"({label} ) holds no word; clean the tree first")
+        if isinstance(word := children[0], str):
+            marks = [word.lower()] * (word.lower() in self.split_words)
+            marks += ["only"] * (is_only and "only_child" in self.refinements)
+            symbol = symbols.annotated(label, marks, above[: "tag_parent" in self.refinements])
+            return Transformed(Tree(symbol, word), label, True, label, label in self.dominated_tags)
+        labels, subtrees = [child.label for child in children], [child.tree for child in children]
+        head, dominates = self._head(label, labels), any(child.dominates for child in children)
         holds = {
-            "unary": len(below) == 1,
-            "base": all(child.is_preterminal for child in below),
-            "right_recursive": labels[-1] == node.label,
+            "unary": len(children) == 1,
+            "base": all(child.is_tag for child in children),
+            "right_recursive": labels[-1] == label,
         }
-        marks: list[str] = [name for name, true in holds.items() if true and name in self.refinements]
-        marks += [done.head_tag] * (node.label in self.head_tags) + ["dominates"] * done.dominates
-        history = [ancestor.label for ancestor in ancestors[: -self.vertical : -1]]
-        symbol = symbols.annotated(node.label, marks, history)
-        subtrees = [child.tree for child in children]
+        head_tag = children[head].head_tag if self.head_tags else ""
+        marks = [name for name, true in holds.items() if true and name in self.refinements]
+        marks += [head_tag] * (label in self.head_tags) + ["dominates"] * dominates
+        symbol = symbols.annotated(label, marks, above[: self.vertical - 1])
         if len(subtrees) == 1 and self.collapse_unary:
-            return done._replace(tree=Tree(symbols.chained(symbol, subtrees[0].label), subtrees[0].children))
-        return done._replace(tree=Tree(symbol, self._binarize(symbol, subtrees, labels, head)))
-
-    def _preterminal(self, tag: str, word: str, ancestors: list[Tree]) -> _Done:
-        marks = [word.lower()] * (word.lower() in self.split_words)
-        if "only_child" in self.refinements and ancestors and len(ancestors[-1].children) == 1:
-            marks.append("only")
-        history = [ancestors[-1].label] if ancestors and "tag_parent" in self.refinements else []
-        return _Done(Tree(symbols.annotated(tag, marks, history), word), tag, tag in self.dominated_tags)
+            tree = Tree(symbols.chained(symbol, subtrees[0].label), subtrees[0].children)
+        else:
+            tree = Tree(symbol, self._binarize(symbol, subtrees, labels, head))
+        return Transformed(tree, label, False, head_tag, dominates)
 
     def _head(self, parent: str, children: Sequence[str]) -> int:
         return 0 if self.head_rules is None else self.head_rules.head_child(parent, children)

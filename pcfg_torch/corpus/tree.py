@@ -2,6 +2,8 @@
 
 import re
 from collections.abc import Callable, Iterable, Iterator
+from functools import lru_cache
+from sys import intern
 from typing import Any, NoReturn, TypeVar
 
 from pcfg_torch.corpus.escapes import SPACE, escape, escape_label, escape_leaf, unescape, unescape_leaf
@@ -103,6 +105,8 @@ class Tree:
             for child in children:
                 if isinstance(child, str):
                     values.append(child)
+                elif len(child.children) == 1 and isinstance(word := child.children[0], str):
+                    values.append(combine(child, [word]))
                 else:
                     stack.append((node, children, values))
                     node, children, values = child, iter(child.children), []
@@ -190,10 +194,9 @@ class Tree:
             elif isinstance(node, str):
                 parts.append(" " + (escape(node, node) if node.isspace() else escape_leaf(node)))
             elif len(node.children) == 1 and isinstance(word := node.children[0], str):
-                parts.append(f" ({escape_label(node.label)} {escape_leaf(word)}")
-                stack.append(None)
+                parts.append(_written(node.label, word))
             else:
-                parts.append(" (" + escape_label(node.label) + ("" if node.children else " "))
+                parts.append(_opening(node.label) if node.children else _opening(node.label) + " ")
                 stack.append(None)
                 stack += node.children[::-1]
         return "".join(parts)[1:]
@@ -221,6 +224,23 @@ class Tree:
 
 _set_label = Tree.__dict__["label"].__set__
 _set_children = Tree.__dict__["children"].__set__
+
+
+@lru_cache(maxsize=1 << 12)
+def _opening(label: str) -> str:
+    return " (" + escape_label(label)
+
+
+@lru_cache(maxsize=1 << 16)
+def _written(tag: str, word: str) -> str:
+    leaf = escape_leaf(word)
+    return _opening(tag) + " " + leaf + (" )" if leaf.endswith("\\") else ")")
+
+
+@lru_cache(maxsize=1 << 16)
+def _preterminal(tag: str, word: str) -> Tree:
+    """Half of a treebank's nodes are these, and most repeat, so its trees share them."""
+    return Tree(intern(tag), intern(word))
 
 
 def _unflatten(items: list[tuple[str, int] | str]) -> Tree | str:
@@ -255,7 +275,7 @@ def parse_trees(
             if escaped:
                 label, word = unescape(label), unescape_leaf(word)
             if word:
-                children.append(Tree(label, word))
+                children.append(_preterminal(label, word))
                 if not stack:
                     start = number
             elif not other:

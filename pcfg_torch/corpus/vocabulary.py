@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterable, Iterator
-from itertools import chain
+from itertools import chain, repeat
 
 from pcfg_torch.errors import InputError
 
@@ -43,7 +43,9 @@ class Vocabulary:
         return self._numbers[self.unknown]
 
     def encode(self, tokens: Iterable[str]) -> list[int]:
-        return [self.index(token) for token in tokens]
+        if self.unknown is None:
+            return list(map(self.index, tokens))
+        return list(map(self._numbers.get, tokens, repeat(self._numbers[self.unknown])))
 
     def decode(self, numbers: Iterable[int]) -> list[str]:
         return [self.tokens[number] for number in numbers]

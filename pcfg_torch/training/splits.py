@@ -1,10 +1,12 @@
 """Reading the corpora that a config names, and holding dev and test out of one."""
 
+import gc
 import logging
 import math
 import random
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import asdict
 from typing import Any
 
@@ -40,7 +42,7 @@ def read_splits(
         elif split in splits:  # It was held out of train.
             tallies[split] = asdict(ReadCounts(len(splits[split]))) | {"held_out": True}
         else:
-            with reporter.task(f"reading {split}"):
+            with reporter.task(f"reading {split}"), _without_collection():
                 splits[split] = read_split(data, split, counts, annotated)
         if counts.sentences:
             tallies[split] = asdict(counts)
@@ -52,6 +54,18 @@ def read_splits(
     for tally in tallies.values():
         del tally["first_error"]
     return splits, tallies
+
+
+@contextmanager
+def _without_collection() -> Iterator[None]:
+    """A corpus is millions of objects and no cycle, which Python's collector would search again and again."""
+    enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if enabled:
+            gc.enable()
 
 
 def hold_out(sentences: Sequence[Sentence], sizes: HeldOut) -> dict[str, list[Sentence]]:

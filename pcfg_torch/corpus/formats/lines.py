@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Sequence
+from sys import intern
 
 from pcfg_torch.corpus.escapes import SPACE, escape, split_tokens, split_words, unescape
 from pcfg_torch.corpus.formats.file import File, Items, Sample, attempt, is_sgml_tag, most
@@ -14,7 +15,7 @@ _is_tagged = {"/": re.compile(r".+/[^/\d][^/]*").fullmatch, "_": re.compile(r".+
 def read_text(file: File) -> Items:
     """A sentence for each line; a blank line gives one with no words."""
     for number, line in enumerate(file.lines, 1):
-        yield Sentence(split_words(line), file=file.name, line=number)
+        yield Sentence(tuple(map(intern, split_words(line))), file=file.name, line=number)
 
 
 def format_text(sentence: Sentence) -> str:
