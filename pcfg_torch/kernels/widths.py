@@ -8,10 +8,9 @@ at [n + 1 - width, end]. The children of a width's spans are then two slices, an
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Collection
 from contextlib import AbstractContextManager, nullcontext
 from math import inf
-from typing import Any
 
 import torch
 from torch import Tensor
@@ -90,13 +89,6 @@ class WidthStep(ABC):
         return nullcontext()
 
     # The work on single cells, which a path may fuse
-
-    def each(
-        self, kernel: Callable[..., None], shares: Tensor, width: int, calls: Sequence[Sequence[Any]]
-    ) -> None:
-        """A sum over splits for each term of the product rule, in order."""
-        for call in calls:
-            kernel(shares, width, *call)
 
     def share(self, scales: Tensor, width: int, shares: Tensor) -> Tensor:
         """Sets each split's scale over that of its span's heaviest, and returns the log of the latter."""

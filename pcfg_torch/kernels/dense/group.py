@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from pcfg_torch.kernels.dense.layout import Arrays, Sizes, pack_rules
-from pcfg_torch.kernels.runtime.cpu import kernel
+from pcfg_torch.kernels.runtime.cpu import subroutine
 from pcfg_torch.kernels.runtime.simd import lanes, load_some, pointer, store
 from pcfg_torch.kernels.runtime.small_gemm import Pointer, gemm, scale
 
@@ -61,7 +61,7 @@ class Block(NamedTuple):
     rules: int  # where they are among a parent's rules
 
 
-@kernel
+@subroutine
 def _start_part(rows: np.ndarray, sizes: Sizes, values: Arrays, own: Arrays, order: int) -> Group:
     (batch, rules, tables, scratch), shared = own, values.scratch
     if scratch.rules.size:
@@ -94,7 +94,7 @@ def _start_part(rows: np.ndarray, sizes: Sizes, values: Arrays, own: Arrays, ord
     )
 
 
-@kernel
+@subroutine
 def start(rows: np.ndarray, sizes: Sizes, arrays: tuple[Arrays, Arrays], order: int) -> tuple[Jet, int]:
     """Pack a group's own rules if it has any, and make its words' matrices. Also returns the number of words."""
     values = _start_part(rows, sizes, arrays[0], arrays[0], np.int64(0))
@@ -110,7 +110,7 @@ def start(rows: np.ndarray, sizes: Sizes, arrays: tuple[Arrays, Arrays], order: 
     return jet, words
 
 
-@kernel
+@subroutine
 def list_spans(
     g: Group, rows: np.ndarray, lengths: np.ndarray, padded_to: int, narrowest: int, widest: int
 ) -> int:
@@ -130,25 +130,25 @@ def list_spans(
     return count
 
 
-@kernel
+@subroutine
 def span(spans: Pointer, i: int) -> Span:
     own = spans + 6 * i
     return Span(own[0], own[1], own[2], own[3], own[4], own[5])
 
 
-@kernel
+@subroutine
 def exponent(g: Group, number: int, width: int, k: int) -> float:
     """Of a span's split after k words."""
     return g.exponents[number - width + k] + g.exponents[number + k * g.sizes.edges]
 
 
-@kernel
+@subroutine
 def share(g: Group, number: int, width: int, k: int) -> float:
     gap = g.tops[number] - exponent(g, number, width, k)
     return _HALVES[int(gap) if 0 <= gap < len(_HALVES) else len(_HALVES) - 1]
 
 
-@kernel
+@subroutine
 def word_split(g: Group, s: Span, side: int) -> tuple[float, Pointer, int]:
     """The split beside the first or last word: its share, the word's matrix, and the sibling's place from the span."""
     z, k = g.sizes, s.width - 1 if side else 1
@@ -156,7 +156,7 @@ def word_split(g: Group, s: Span, side: int) -> tuple[float, Pointer, int]:
     return share(g, s.number, s.width, k), matrix, -1 if side else z.edges
 
 
-@kernel
+@subroutine
 def next_block(g: Group, width: int, first: int) -> Block:
     """Empty after the last. At width 3 every split has a word on one side, so there is none."""
     z = g.sizes
@@ -165,7 +165,7 @@ def next_block(g: Group, width: int, first: int) -> Block:
     return Block(first, min(most, count - first), size, origin + first * size)
 
 
-@kernel
+@subroutine
 def weigh(g: Group, s: Span, block: Block) -> None:
     """Fill `weighted` with each split's left child times its share."""
     if s.width == 2:
@@ -175,7 +175,7 @@ def weigh(g: Group, s: Span, block: Block) -> None:
         scale(block.lefts, share(g, s.number, s.width, k), left, g.weighted + (k - 2) * block.size)
 
 
-@kernel
+@subroutine
 def right_children(g: Group, s: Span, block: Block) -> tuple[int, Pointer]:
     """The number of splits, and the first one's right child."""
     if s.width == 2:
@@ -183,7 +183,7 @@ def right_children(g: Group, s: Span, block: Block) -> tuple[int, Pointer]:
     return s.width - 3, g.cells + (s.number + 2 * g.sizes.edges) * block.size
 
 
-@kernel
+@subroutine
 def pair(jet: Jet, order: int, first: int, count: int, block: Block) -> None:
     """For a range of the listed spans, one part of pairs[span, b, c] = Σ_k share(k) left(k)[b] right(k)[c]."""
     for part in range(order + 1):

@@ -16,14 +16,14 @@ from pcfg_torch.kernels.dense.group import (
     word_split,
 )
 from pcfg_torch.kernels.dense.layout import Arrays, Batch, Sizes
-from pcfg_torch.kernels.runtime.cpu import kernel
+from pcfg_torch.kernels.runtime.cpu import kernel, subroutine
 from pcfg_torch.kernels.runtime.simd import pointer
 from pcfg_torch.kernels.runtime.small_gemm import add_dots, fill, scale
 
 _LN2 = math.log(2)
 
 
-@kernel
+@subroutine
 def _find_tops(g: Group, count: int, width: int) -> None:
     for i in range(count):
         s, top = span(g.spans, i), -np.inf
@@ -32,7 +32,7 @@ def _find_tops(g: Group, count: int, width: int) -> None:
         g.tops[s.number] = top
 
 
-@kernel
+@subroutine
 def _sum(jet: Jet, count: int, width: int) -> None:
     """Fill the last part of `sums` for the listed spans."""
     g = jet.parts[jet.order]
@@ -55,7 +55,7 @@ def _sum(jet: Jet, count: int, width: int) -> None:
         block = next_block(g, width, block.first + block.lefts)
 
 
-@kernel
+@subroutine
 def _store(
     g: Group, count: int, scores: np.ndarray, labels: np.ndarray, floor: float, least_entry: np.ndarray
 ) -> None:
@@ -81,7 +81,7 @@ def _store(
         scale(P, g.gains[s.number], sums, g.cells + s.number * P)
 
 
-@kernel
+@subroutine
 def _store_slopes(jet: Jet, count: int, labels: np.ndarray, tangents: Batch) -> None:
     (values, g), by_span, by_label = jet.parts, tangents.spans, tangents.labels
     N, P = g.sizes.N, g.sizes.P
@@ -99,7 +99,7 @@ def _store_slopes(jet: Jet, count: int, labels: np.ndarray, tangents: Batch) -> 
             own[a] += cell[a] * pointer(by_label)[s.scored * N + a]
 
 
-@kernel
+@subroutine
 def rooted(roots: Arrays, cells: Arrays, row: int) -> float:
     root, cell, total = roots.batch.root[row], cells.tables.cells[row, 0, roots.batch.lengths[row]], 0.0
     for a in range(len(root)):

@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pcfg_torch.kernels.runtime.cpu import kernel
+from pcfg_torch.kernels.runtime.cpu import kernel, subroutine
 from pcfg_torch.kernels.runtime.simd import (
     exp,
     lanes,
@@ -131,7 +131,7 @@ class Arrays(NamedTuple):
     scratch: Scratch
 
 
-@kernel
+@subroutine
 def _exponentiate(
     count: int, rules: tuple[Pointer, float, Pointer, bool], place: int, target: Pointer
 ) -> None:
@@ -167,7 +167,7 @@ def pack_rules(
             _exponentiate(T, rules, first + (N + tag) * S + N, own + (N * P + tag * Q))
 
 
-@kernel
+@subroutine
 def _count(
     count: int, rules: Pointer, d_rules: tuple[Pointer, int, int], place: int, target: Pointer, room: int
 ) -> None:

@@ -20,7 +20,7 @@ from pcfg_torch.kernels.dense.group import (
 )
 from pcfg_torch.kernels.dense.inside import rooted
 from pcfg_torch.kernels.dense.layout import SPAN_BLOCK, Arrays, Batch, Counts, Sizes, unpack_counts
-from pcfg_torch.kernels.runtime.cpu import kernel
+from pcfg_torch.kernels.runtime.cpu import kernel, subroutine
 from pcfg_torch.kernels.runtime.simd import lanes, pointer
 from pcfg_torch.kernels.runtime.small_gemm import (
     Pointer,
@@ -34,7 +34,7 @@ from pcfg_torch.kernels.runtime.small_gemm import (
 )
 
 
-@kernel
+@subroutine
 def _unroot(
     jet: Jet, arrays: tuple[Arrays, Arrays], row: int, member: int, seed: float, counts: Pointer
 ) -> None:
@@ -52,7 +52,7 @@ def _unroot(
             counts[a] += d_cells[length * z.P + a] * cell[a]
 
 
-@kernel
+@subroutine
 def _unstore(jet: Jet, count: int, labels: np.ndarray, tangents: Batch, nodes: np.ndarray) -> None:
     """Each listed cell's adjoint becomes that of its sums, in place and in `sums`."""
     values, by_span, by_label = jet.parts[0], tangents.spans, tangents.labels
@@ -74,7 +74,7 @@ def _unstore(jet: Jet, count: int, labels: np.ndarray, tangents: Batch, nodes: n
             scale(P, 1.0, own, g.sums + i * P)
 
 
-@kernel
+@subroutine
 def _unpair(g: Group, out: Group, count: int, block: Block) -> None:
     """The adjoint of `pair` for the children in `g`, from that of the pairs."""
     size, column, flipped = block.size, g.sizes.edges * block.size, g.pairs + count * g.sizes.pair
@@ -100,7 +100,7 @@ def _unpair(g: Group, out: Group, count: int, block: Block) -> None:
             add_scaled(whole, weight, g.weighted + k * whole, d_left + (k * size + block.first))
 
 
-@kernel
+@subroutine
 def _unsum(jet: Jet, count: int, width: int) -> None:
     """The adjoint of the sums, for the children."""
     g = jet.parts[0]
@@ -131,7 +131,7 @@ def _unsum(jet: Jet, count: int, width: int) -> None:
         block = next_block(g, width, block.first + block.lefts)
 
 
-@kernel
+@subroutine
 def _unword(
     g: Group, cells: Pointer, row: int, member: int, length: int, matrices: Pointer, add: bool
 ) -> None:
@@ -154,7 +154,7 @@ def _unword(
                 fill(N * P, 0.0, out)
 
 
-@kernel
+@subroutine
 def _count_words(jet: Jet, rows: np.ndarray, lengths: np.ndarray, counts: np.ndarray) -> None:
     """This replaces the words' matrices with their adjoints."""
     z = jet.parts[0].sizes
@@ -177,7 +177,7 @@ def _count_words(jet: Jet, rows: np.ndarray, lengths: np.ndarray, counts: np.nda
                 word += 1
 
 
-@kernel
+@subroutine
 def _count_pairs(jet: Jet, count: int, width: int, d_rules: Pointer) -> None:
     """Add to the adjoint of the rules with children of one kind. Pairs cost less to redo than to keep."""
     g, lots = jet.parts[0], -(-count // SPAN_BLOCK)

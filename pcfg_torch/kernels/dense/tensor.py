@@ -92,7 +92,8 @@ class DenseStep(WidthStep):
         calls = [
             (children[i], children[j], pairs[i + j], values[i + j], bool(j)) for i, j in orders(table, table)
         ]
-        self.each(self.join, shares, width, calls)
+        for call in calls:
+            self.join(shares, width, *call)
         return pairs.map(lambda each: each.view(-1, batch, size * size)), values.map(
             lambda each: each.view(-1, batch, size)
         )
@@ -146,7 +147,8 @@ class DenseStep(WidthStep):
             )
             for i, j in orders(table, d_values)
         ]
-        self.each(self.unjoin, shares, width, calls)
+        for call in calls:
+            self.unjoin(shares, width, *call)
         if self.count_rules and width > 3:  # pairs cost less to redo than to keep
             pairs, _ = self._joined(table, shares, width, with_words=False)
             self.add_outer(self.d_inner, d_values, pairs, self.state["binary"])

@@ -29,6 +29,11 @@ def unjoin(shares: Tensor, width: int, table: Tensor, d_table: Tensor, d_ranks: 
         d_child.addcmul_(shared, sibling)
 
 
+def folds(symbols: int, rank: int) -> bool:
+    """Whether a step from ranks to ranks costs no more than one through the symbols."""
+    return 3 * symbols >= 2 * rank
+
+
 def _transposed(rules: Jet) -> Jet:
     return rules.map(lambda each: each.mT)
 
@@ -50,7 +55,7 @@ class FactoredStep(WidthStep):
         }
         if "parent" not in state:
             return found
-        if "labels" in state or 3 * size < 2 * state["parent"].value.shape[-1]:
+        if "labels" in state or not folds(size, state["parent"].value.shape[-1]):
             return found | {"to_symbols": _transposed(state["parent"]).map(Tensor.contiguous)}
         return found | {
             "unfolded": found["to_cells"],
@@ -71,7 +76,8 @@ class FactoredStep(WidthStep):
     def _joined(self, table: Jet, shares: Tensor, width: int) -> Jet:
         ranks = table.map(lambda like: like.new_empty(len(shares), like.shape[-1]))
         calls = [(table[i], table[j], ranks[i + j], bool(j)) for i, j in orders(table, table)]
-        self.each(self.join, shares, width, calls)
+        for call in calls:
+            self.join(shares, width, *call)
         return ranks.map(lambda each: each.view(-1, *table.value.shape[2:]))
 
     def combine(self, table: Jet, shares: Tensor, width: int) -> Jet:
@@ -107,9 +113,17 @@ class FactoredStep(WidthStep):
         calls = [
             (table[i], d_table[i + j], d_values.parts()[j].flatten(0, 1)) for i, j in orders(table, d_values)
         ]
-        self.each(self.unjoin, shares, width, calls)
+        for call in calls:
+            self.unjoin(shares, width, *call)
 
     def counts(self, d_word_cells: Jet, d_root: Jet) -> Jets:
+        d_phrases = None
+        if self.count_rules:
+            d_phrases = self.outer(self.state["values"], joined(self.d_cells[::-1]), self.state["to_cells"])
+        return self.counts_of(d_word_cells, d_root, d_phrases)
+
+    def counts_of(self, d_word_cells: Jet, d_root: Jet, d_phrases: Jet | None) -> Jets:
+        """`d_phrases` is the adjoint of "to_cells", if the rules are to be counted."""
         state, d_word_cells = self.state, d_word_cells.map(lambda each: each.flatten(-2))
         folded, d_by_rank = "unfolded" in state, d_root.at(None)
         if folded:
@@ -119,9 +133,8 @@ class FactoredStep(WidthStep):
             "words": times(d_words, state["words"]),
             "root": times(d_root, state["unfolded root" if folded else "root"]),
         }
-        if not self.count_rules:
+        if d_phrases is None:
             return counts
-        d_phrases = self.outer(state["values"], joined(self.d_cells[::-1]), state["to_cells"])
         if folded:
             d_parent = self._between(state["unfolded"], _transposed(d_phrases))
             d_parent = d_parent.plus(self.outer(state["unfolded root"].at(None), d_by_rank, state["parent"]))
@@ -141,7 +154,12 @@ class FactoredStep(WidthStep):
 
 
 def inside_pass(
-    weights: Weights, lengths: Tensor, backend: Backend, size: int, kind: type[FactoredStep] = FactoredStep
+    weights: Weights,
+    lengths: Tensor,
+    backend: Backend,
+    size: int,
+    kind: type[FactoredStep] = FactoredStep,
+    made: type[WidthPass] = WidthPass,
 ) -> WidthPass:
     """Without a "parent" weight, each parent is its own rank, and "left" and "right" are [N, S]."""
     names: list[str] = [name for name in ("parent", "left", "right") if name in weights]
@@ -149,4 +167,4 @@ def inside_pass(
     grammars = max(map(len, factors))
     rules = {name: factor.expand(grammars, -1, -1) for name, factor in zip(names, factors, strict=True)}
     terms = rules["left"][0].numel()
-    return WidthPass(kind, rules, weights, lengths, backend, size, sum(peaks[1:], peaks[0]), terms)
+    return made(kind, rules, weights, lengths, backend, size, sum(peaks[1:], peaks[0]), terms)

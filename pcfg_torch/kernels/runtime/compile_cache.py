@@ -46,12 +46,12 @@ class _Entries:
         self.stem, self.variant, self.sources = stem, variant, sources
 
     def load(self, key: Any) -> Any:
-        try:
+        with suppress(OSError):
             content = self._file(key).read_bytes()
-        except OSError:
-            return None
-        checksum, code = content[:32], content[32:]
-        return pickle.loads(code) if checksum == self._checksum(code) else None
+            if content[:32] == self._checksum(content[32:]):
+                return pickle.loads(content[32:])
+        _say_why_it_waits()
+        return None
 
     def save(self, key: Any, compiled: Any) -> None:
         code = serialize.dumps(compiled)
@@ -104,6 +104,15 @@ def _imports(module: ast.Module) -> Iterator[str]:
             for alias in statement.names:
                 submodule = f"{statement.module}.{alias.name}"
                 yield submodule if submodule in sys.modules else statement.module
+
+
+@cache
+def _say_why_it_waits() -> None:
+    """Shown to programs that have set up no logging too, for which only warnings get through."""
+    level = logging.INFO if _log.isEnabledFor(logging.INFO) else logging.WARNING
+    _log.log(
+        level, "compiling kernels for this CPU, which can take half a minute; later runs find them on disk"
+    )
 
 
 @cache

@@ -25,6 +25,7 @@ intrinsic: Any = numba.extending.intrinsic  # Any, because Numba's types are not
 Task = TypeVar("Task")
 Result = TypeVar("Result")
 
+_OPTIONS: dict[str, Any] = {"error_model": "numpy", "no_cfunc_wrapper": True}
 _X86 = platform.machine().lower() in ("x86_64", "amd64")
 _NO_DENORMALS = 0x9FC0  # MXCSR: the default mode, with "flush to zero" and "denormals are zero"
 _MOST_IDLE_BYTES = 2**27  # for each thread
@@ -43,9 +44,14 @@ def kernel(function: Any = None, /, **options: Any) -> Any:
     """`@kernel`, or `@kernel(...)` with more of Numba's options. Full fastmath would assume there is no -inf."""
     if function is None:
         return partial(kernel, **options)
-    compiled: Any = numba.njit(function, nogil=True, error_model="numpy", **options)
+    compiled: Any = numba.njit(function, nogil=True, **_OPTIONS, **options)
     compiled._cache = cache_for(function)
     return compiled
+
+
+def subroutine(function: Any) -> Any:
+    """What only kernels may call, and allocates nothing. With no wrapper for Python, it compiles far sooner."""
+    return numba.njit(function, no_cpython_wrapper=True, _nrt=False, **_OPTIONS)
 
 
 def array(tensor: Tensor) -> np.ndarray:

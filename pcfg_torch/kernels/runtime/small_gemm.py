@@ -7,7 +7,7 @@ from llvmlite import ir
 from numba.core import cgutils, types
 
 from pcfg_torch.kernels.runtime import simd
-from pcfg_torch.kernels.runtime.cpu import intrinsic, kernel
+from pcfg_torch.kernels.runtime.cpu import intrinsic, subroutine
 from pcfg_torch.kernels.runtime.simd import lanes, load, splat, store
 
 Pointer = Any
@@ -74,7 +74,7 @@ _6x2_looking_ahead = _tile(6, 2, look_ahead=True)
 _8x1, _4x1, _1x1 = (_tile(rows, 1) for rows in (8, 4, 1))
 
 
-@kernel
+@subroutine
 def gemm(shape: tuple[int, int, int], left: Matrix, right: Rows, out: Rows, add: bool) -> None:
     """out (+)= left @ right, for the shape (rows, depth, columns)."""
     (rows, inner, columns), (a, a_row, a_column), (b, b_row), (c, c_row) = shape, left, right, out
@@ -114,7 +114,7 @@ def gemm(shape: tuple[int, int, int], left: Matrix, right: Rows, out: Rows, add:
 _1x4 = _tile(1, 4)
 
 
-@kernel
+@subroutine
 def add_row_product(depth: int, columns: int, row: Pointer, matrix: Pointer, out: Pointer) -> None:
     """out += row @ matrix, with enough sums at once to keep the multipliers busy."""
     j = 0
@@ -180,7 +180,7 @@ def _dot_tile(rows: int) -> Any:
 _3_dots, _2_dots, _1_dots = map(_dot_tile, (3, 2, 1))
 
 
-@kernel
+@subroutine
 def add_dots(shape: tuple[int, int, int], left: Rows, right: Rows, out: Rows) -> None:
     """out += left @ right.T, for the shape (rows, depth, columns). Columns are rounded up to a multiple of 4."""
     (rows, inner, columns), (a, a_row), (b, b_row), (c, c_row) = shape, left, right, out
@@ -217,7 +217,7 @@ def _transpose_square(typing: Any, source: Any, source_row: Any, target: Any, ta
     return types.void(source, types.intp, source, types.intp), emit
 
 
-@kernel
+@subroutine
 def transpose(rows: int, columns: int, source: Rows, target: Rows) -> None:
     """Both sizes are whole vectors."""
     (a, a_row), (b, b_row) = source, target
@@ -226,20 +226,20 @@ def transpose(rows: int, columns: int, source: Rows, target: Rows) -> None:
             _transpose_square(a + (i * a_row + j), a_row, b + (j * b_row + i), b_row)
 
 
-@kernel
+@subroutine
 def fill(count: int, value: float, target: Pointer) -> None:
     for i in range(0, count, lanes(target)):
         store(target + i, splat(target, value))
 
 
-@kernel
+@subroutine
 def scale(count: int, factor: float, source: Pointer, target: Pointer) -> None:
     """target = factor * source"""
     for i in range(0, count, lanes(source)):
         store(target + i, splat(source, factor) * load(source + i))
 
 
-@kernel
+@subroutine
 def add_scaled(count: int, factor: float, source: Pointer, target: Pointer) -> None:
     """target += factor * source"""
     for i in range(0, count, lanes(source)):

@@ -4,7 +4,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from pcfg_torch.kernels.runtime.cpu import array, in_parallel, kernel, rows_by_thread
+from pcfg_torch.kernels.runtime.cpu import array, in_parallel, kernel, rows_by_thread, subroutine
 from pcfg_torch.kernels.runtime.simd import (
     exp,
     lanes,
@@ -22,7 +22,7 @@ from pcfg_torch.kernels.runtime.small_gemm import Pointer
 from pcfg_torch.kernels.spans.tensor import SpanPass
 
 
-@kernel
+@subroutine
 def _splits(table: Pointer, size: int, i: int, j: int, shares: Pointer) -> float:
     """Write the log-weight of each split of [i, j), and return the largest."""
     left, right, best = table + (i * size + i + 1), table + (j * size + i + 1), splat(table, -np.inf)
@@ -33,7 +33,7 @@ def _splits(table: Pointer, size: int, i: int, j: int, shares: Pointer) -> float
     return largest(best)
 
 
-@kernel
+@subroutine
 def _exponentiate(shares: Pointer, count: int, peak: float) -> float:
     """Turn log-weights into weights over the largest, and return their sum."""
     shift, sums = splat(shares, -peak if peak > -np.inf else 0.0), splat(shares, 0.0)
@@ -44,7 +44,7 @@ def _exponentiate(shares: Pointer, count: int, peak: float) -> float:
     return total(sums)
 
 
-@kernel
+@subroutine
 def _mean(means: np.ndarray, i: int, j: int, shares: Pointer, mass: float) -> float:
     weighted = 0.0
     for k in range(i + 1, j):

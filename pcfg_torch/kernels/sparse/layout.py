@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pcfg_torch.kernels.runtime.cpu import kernel
+from pcfg_torch.kernels.runtime.cpu import subroutine
 from pcfg_torch.kernels.runtime.simd import padded
 from pcfg_torch.kernels.sparse.rule_list import RuleList
 
@@ -59,13 +59,13 @@ class Layout(NamedTuple):
         return int(self.offsets[-1] + 2 * self.strides[1])  # with room to read past the last row
 
 
-@kernel
+@subroutine
 def splits(layout: Layout, left: int, right: int, width: int) -> tuple[int, int]:
     """The range of widths that the left child can have."""
     first = max(layout.narrowest[left], width - layout.widest[right], 1)
     return first, min(layout.widest[left], width - layout.narrowest[right], width - 1) + 1
 
 
-@kernel
+@subroutine
 def note_width(layout: Layout, symbol: int, width: int) -> None:
     layout.narrowest[symbol], layout.widest[symbol] = min(layout.narrowest[symbol], width), width

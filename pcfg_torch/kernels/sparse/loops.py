@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pcfg_torch.kernels.runtime.cpu import kernel
+from pcfg_torch.kernels.runtime.cpu import kernel, subroutine
 from pcfg_torch.kernels.runtime.simd import (
     if_nonzero,
     lanes,
@@ -49,7 +49,7 @@ class Adjoints(NamedTuple):
     nodes: np.ndarray  # [start, end, 1 or S], or empty
 
 
-@kernel
+@subroutine
 def _share(tables: SparseCells, width: int, starts: int, shares: np.ndarray) -> float:
     """Fill `shares`, with in row 0 the log scale that they are relative to; return the least that is not zero."""
     scales, least = tables.scales, 1.0
@@ -67,7 +67,7 @@ def _share(tables: SparseCells, width: int, starts: int, shares: np.ndarray) -> 
     return least
 
 
-@kernel
+@subroutine
 def final_shares(tables: SparseCells, width: int, starts: int, shares: np.ndarray) -> None:
     """Fill `shares` so that sums over splits come out on the scale of their finished cells."""
     _share(tables, width, starts, shares)
@@ -76,7 +76,7 @@ def final_shares(tables: SparseCells, width: int, starts: int, shares: np.ndarra
             shares[k, i] *= tables.gains[width, i]
 
 
-@kernel
+@subroutine
 def follow(
     chains: np.ndarray, weights: np.ndarray, to: int, stride: int, source: Pointer, target: Pointer
 ) -> None:
@@ -85,7 +85,7 @@ def follow(
         add_scaled(stride, weights[i], source + chains[i, 1 - to] * stride, target + chains[i, to] * stride)
 
 
-@kernel
+@subroutine
 def close(
     grammar: Grammar, row: int, to: int, shape: tuple[int, int], source: Pointer, target: Pointer
 ) -> None:
@@ -96,7 +96,7 @@ def close(
     )
 
 
-@kernel
+@subroutine
 def _direct(
     grammar: Grammar, batch: Batch, row: int, tables: SparseCells, width: int, scratch: Scratch
 ) -> None:
@@ -182,7 +182,7 @@ def write_logs(tables: SparseCells, word_peaks: np.ndarray, out: np.ndarray) -> 
                     out[i, i + width, symbol] = np.log(value) + log_scale
 
 
-@kernel
+@subroutine
 def _undirect(
     grammar: Grammar, row: int, tables: SparseCells, width: int, scratch: Scratch, d_rules: np.ndarray
 ) -> None:
@@ -212,7 +212,7 @@ def _undirect(
                 d_rules[rule] += total(both * load(d_direct + (grammar.parents[rule] * stride + i)))
 
 
-@kernel
+@subroutine
 def count_nodes(layout: Layout, width: int, cells: Pointer, d_cells: Pointer, nodes: np.ndarray) -> None:
     stride, starts = layout.strides[width], len(layout.strides) - 1 - width
     for symbol in range(len(layout.widest) if nodes.size else 0):
@@ -223,7 +223,7 @@ def count_nodes(layout: Layout, width: int, cells: Pointer, d_cells: Pointer, no
                 nodes[i, i + width, label] += d_cells[place] * cells[place]
 
 
-@kernel
+@subroutine
 def unscore(batch: Batch, row: int, tables: SparseCells, width: int, d_cells: Pointer) -> None:
     """From the adjoint of one width's cells to that of the same before label scores, in place."""
     layout = tables.layout
@@ -237,7 +237,7 @@ def unscore(batch: Batch, row: int, tables: SparseCells, width: int, d_cells: Po
         store(d_cells + place, if_nonzero(value, load(d_cells + place), value))
 
 
-@kernel
+@subroutine
 def count_unary(
     chains: np.ndarray, stride: int, d_direct: Pointer, unscored: Pointer, out: np.ndarray
 ) -> None:

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pcfg_torch.kernels.runtime.cpu import kernel
+from pcfg_torch.kernels.runtime.cpu import kernel, subroutine
 from pcfg_torch.kernels.runtime.simd import lanes, load, pointer, splat, store, total
 from pcfg_torch.kernels.runtime.small_gemm import Pointer, fill
 from pcfg_torch.kernels.sparse.layout import Batch, Grammar, splits
@@ -45,7 +45,7 @@ class Tangents(NamedTuple):
     direction: Direction
 
 
-@kernel
+@subroutine
 def _add_spans(
     tables: SparseCells, spans: np.ndarray, width: int, scratch: Scratch, source: Pointer, target: Pointer
 ) -> None:
@@ -59,7 +59,7 @@ def _add_spans(
             store(target + place, load(target + place) + load(source + place) * load(own + i))
 
 
-@kernel
+@subroutine
 def _add_labels(
     tables: SparseCells, labels: np.ndarray, width: int, source: Pointer, target: Pointer
 ) -> None:
@@ -70,7 +70,7 @@ def _add_labels(
             target[symbol * stride + i] += source[symbol * stride + i] * labels[i, i + width, symbol]
 
 
-@kernel
+@subroutine
 def _direct(
     weights: np.ndarray,
     grammar: Grammar,
@@ -127,7 +127,7 @@ def inside(
             _add_labels(tables, direction.labels, width, pointer(tables.chart) + offset, t_cells)
 
 
-@kernel
+@subroutine
 def _undirect(
     weights: np.ndarray,
     grammar: Grammar,

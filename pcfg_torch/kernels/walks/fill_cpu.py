@@ -10,7 +10,7 @@ import numpy as np
 from torch import Tensor
 from torch.nn.functional import pad
 
-from pcfg_torch.kernels.runtime.cpu import array, kernel
+from pcfg_torch.kernels.runtime.cpu import array, kernel, subroutine
 from pcfg_torch.kernels.runtime.simd import lanes, load, maximum, padded, pointer, splat, store
 from pcfg_torch.kernels.runtime.small_gemm import Pointer, fill
 
@@ -30,7 +30,7 @@ def panels(matrix: Tensor) -> np.ndarray:
     return array(matrix.unflatten(2, (-1, in_whole_panels(1, itemsize))).transpose(1, 2))
 
 
-@kernel
+@subroutine
 def _max_plus(shape: tuple[int, int, int], left: Strided, right: Strided, out: Strided) -> None:
     """out = max(out, left ⊗ right), for the shape (rows, depth, columns).
 
@@ -74,7 +74,7 @@ def _max_plus(shape: tuple[int, int, int], left: Strided, right: Strided, out: S
             store(target + half, y)
 
 
-@kernel
+@subroutine
 def _product(shape: tuple[int, int, int], left: Strided, right: Strided, out: Strided) -> None:
     """out = left ⊗ right, into rows whose panels lie side by side."""
     for i in range(shape[0]):
@@ -90,7 +90,7 @@ def fill_product(left: np.ndarray, right: np.ndarray, out: np.ndarray) -> None:
     _product((rows, depth, columns), *operands, (pointer(out), columns, panel))
 
 
-@kernel
+@subroutine
 def _set_cells(cells: np.ndarray, scores: np.ndarray, width: int, values: np.ndarray, count: int) -> None:
     """Store one width's first `count` values with their scores: as the last symbols for words, else the first."""
     first = cells.shape[2] - count if width == 1 else 0

@@ -2,14 +2,14 @@
 
 import numpy as np
 
-from pcfg_torch.kernels.runtime.cpu import kernel
+from pcfg_torch.kernels.runtime.cpu import kernel, subroutine
 from pcfg_torch.kernels.runtime.simd import lanes, largest, load, maximum, pointer, splat, store
 from pcfg_torch.kernels.runtime.small_gemm import Pointer, fill
 from pcfg_torch.kernels.sparse.layout import Grammar, Layout, note_width, splits
 from pcfg_torch.kernels.walks.fill_cpu import Sentence
 
 
-@kernel
+@subroutine
 def _combine(grammar: Grammar, row: int, layout: Layout, chart: Pointer, width: int, direct: Pointer) -> None:
     offsets, strides, weights = layout.offsets, layout.strides, grammar.binary[row % len(grammar.binary)]
     stride = strides[width]

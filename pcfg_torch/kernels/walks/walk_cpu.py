@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from pcfg_torch.kernels.runtime.cpu import kernel
+from pcfg_torch.kernels.runtime.cpu import kernel, subroutine
 from pcfg_torch.kernels.runtime.simd import exp, lanes, largest, load, maximum, pointer, splat, store, total
 from pcfg_torch.kernels.runtime.small_gemm import Pointer
 
@@ -57,19 +57,19 @@ class Chart(NamedTuple):
     parts: Table
 
 
-@kernel
+@subroutine
 def _span(table: Table, start: int, end: int) -> tuple[Pointer, int]:
     return table.values + (start * table.by_start + table.offsets[end - start]), table.strides[end - start]
 
 
-@kernel
+@subroutine
 def _symbols_at(sizes: Sizes, width: int) -> tuple[int, int]:
     """The first, and how many. Where all symbols span phrases, unary rules may put any over a word."""
     only_tags = width == 1 and sizes.phrases < sizes.symbols
     return (sizes.phrases, sizes.tags) if only_tags else (0, sizes.phrases)
 
 
-@kernel
+@subroutine
 def _score(chart: Chart, item: Item, out: Pointer) -> int:
     """Write the log-weight of each choice, and return how many there are."""
     (symbol, start, end), rules, sizes, count = item, chart.rules, chart.sizes, 0
@@ -110,7 +110,7 @@ def _score(chart: Chart, item: Item, out: Pointer) -> int:
     return count + own[4]
 
 
-@kernel
+@subroutine
 def _children(chart: Chart, item: Item, choice: int) -> tuple[int, int, int, int]:
     """What a choice stands for: the number of children, their symbols, and where the first one ends."""
     (symbol, start, end), rules, sizes = item, chart.rules, chart.sizes
@@ -132,7 +132,7 @@ def _children(chart: Chart, item: Item, choice: int) -> tuple[int, int, int, int
     return 2, hidden + pair[0], hidden + pair[1], start + 1 + split
 
 
-@kernel
+@subroutine
 def _peak(scores: Pointer, count: int) -> float:
     """The largest score. It also pads the scores to whole vectors."""
     best = splat(scores, -np.inf)
@@ -142,7 +142,7 @@ def _peak(scores: Pointer, count: int) -> float:
     return largest(best)
 
 
-@kernel
+@subroutine
 def _next_from(scores: Pointer, first: int, count: int, least: float) -> int:
     """The first place from `first` on with at least this score, or `count`."""
     while first < count and scores[first] < least:
@@ -150,7 +150,7 @@ def _next_from(scores: Pointer, first: int, count: int, least: float) -> int:
     return min(first, count)
 
 
-@kernel
+@subroutine
 def _draw(scores: Pointer, count: int, peak: float, state: int) -> int:
     """A choice in proportion to its weight, by the SplitMix64 number of this state."""
     bits = np.uint64(state)
@@ -176,7 +176,7 @@ def _draw(scores: Pointer, count: int, peak: float, state: int) -> int:
     return choice
 
 
-@kernel
+@subroutine
 def _offer(
     scores: Pointer,
     count: int,
@@ -203,7 +203,7 @@ def _offer(
             queue[slot, 3], regrets[slot] = other, regret
 
 
-@kernel
+@subroutine
 def _pointed(table: Table) -> Table:
     return Table(pointer(table.values), table.by_start, pointer(table.offsets), pointer(table.strides))
 
