@@ -1,17 +1,139 @@
-"""Writes docs/api.md from the docstrings: `python -m tests.api_reference`."""
+"""Writes docs/api.md from the docstrings of the names chosen here: `python -m tests.api_reference`."""
 
 import inspect
 import re
-from importlib import import_module
+from operator import attrgetter
 from pathlib import Path
 
+import pcfg_torch
+
 PAGE = Path(__file__).parents[1] / "docs/api.md"
-PACKAGES = ["chart", "rules", "semirings", "models", "models.biases", "models.rewards", "optim", "training"]
-PACKAGES += ["corpus", "grammars", "evaluation", "drawing", "compat"]
 HEADER = """# API reference
 
-Generated from the docstrings by `python -m tests.api_reference`. After `import pcfg_torch as pt`, each name is
-spelt as here. A class's inherited members are listed under its base."""
+The public names, as they are spelt after `import pcfg_torch as pt`. A class's inherited members are listed under
+its base. Each [kind of model](models.md) is a `Model` in `pt.models`, and `pt.compat` has
+[torch-struct's classes](torch-struct.md). What the manual does not show may change in any release.
+`python -m tests.api_reference` writes this page from the docstrings."""
+
+# By section, each name, followed by those of its members that are public.
+CHOSEN = {
+    "Charts": [
+        "chart.BaseChart log_partition span_marginals log_span_marginals labelled_marginals expected_counts entropy"
+        " cross_entropy kl score log_prob viterbi max_score topk sample straight_through_sample total recomputed",
+        "Chart inside outside prefixes mbr best_derivation",
+        "SpanChart",
+        "DependencyChart arc_marginals inside mbr",
+        "LexicalizedChart arc_marginals inside mbr",
+        "BilexicalChart arc_marginals inside mbr best_derivation",
+        "ChainChart inside mbr",
+        "HeadedChart inside mbr",
+        "HeadedParts",
+        "HeadedRules",
+        "HypergraphChart inside edge_marginals mbr max_rule",
+        "Hypergraph from_edges",
+        "SpanTree from_preorder from_treebank to_treebank labels_of nodes spans to_tree",
+        "HeadedTree from_nodes from_heads nodes heads labels to_tree span_tree",
+        "semirings.Semiring",
+        "use_backend",
+    ],
+    "Recurrences": [
+        "recurrence",
+        "recurrence.Recurrence table",
+        "recurrence.over",
+        "recurrence.starts",
+        "RecurrenceChart inside mbr",
+        "chart.Uses",
+    ],
+    "Rules": ["rules.Rules", "DenseRules", "LowRankRules", "SimpleRules", "SparseRules"],
+    "Models": [
+        "models.Model build describe restore word_axes stages encode forward loss gold score parse nbest annotate"
+        " span_marginals labelled_marginals symbols export language_model sample scores_are_probabilities",
+        "models.Settings reads_tags supervision default_protocol",
+        "models.Batch pad",
+        "models.Stage",
+        "models.Data",
+        "models.Table",
+        "PCFG start_from",
+        "models.GrammarModel from_grammar normalize",
+        "Ensemble",
+        "models.biases.BiasedModel",
+        "models.rewards.SpanRewards terms",
+    ],
+    "Optimizers": ["optim.CountOptimizer step reestimate release", "optim.MLE", "optim.EM", "optim.CCM"],
+    "Training": [
+        "train",
+        "training.sweep",
+        "training.fit",
+        "training.evaluate",
+        "training.load_config",
+        "training.Config settings resolved",
+        "training.Run",
+        "training.Sweep",
+        "training.Callback on_step on_evaluation on_epoch state_dict load_state_dict",
+        "training.Event",
+    ],
+    "Using a model": [
+        "load",
+        "save",
+        "parse",
+        "nbest",
+        "score",
+        "inference.span_marginals",
+        "inference.labelled_marginals",
+        "inside_outside",
+        "inference.Failures",
+        "InputError",
+    ],
+    "Language models": [
+        "surprisal",
+        "next_words",
+        "inspect",
+        "LanguageModel from_grammar encode prefixes next_words start sample stream",
+    ],
+    "Corpora": [
+        "corpus.read",
+        "corpus.write",
+        "corpus.Cleaning",
+        "corpus.clean",
+        "corpus.restore",
+        "corpus.ReadCounts",
+        "corpus.Statistics to_dict",
+        "corpus.batch_by_length",
+        "Sentence from_tree error",
+        "Tree parse subtrees leaves tagged_words spans fold relabel map_words depth",
+        "Vocabulary build",
+    ],
+    "Grammars": [
+        "grammars.Grammar by_parent symbols words is_normalized heaviest normalized",
+        "grammars.Rule",
+        "grammars.Word",
+        "grammars.read_grammar",
+        "grammars.parse_grammar",
+        "grammars.format_grammar",
+        "grammars.from_nltk",
+        "grammars.to_nltk",
+        "grammars.tighten",
+        "grammars.total_weights",
+        "grammars.GrammarWarning",
+    ],
+    "Scoring": [
+        "evaluation.evaluate",
+        "evaluation.evaluate_files",
+        "evaluation.baselines",
+        "evaluation.analyze",
+        "evaluation.Analysis by_label by_length errors compare",
+        "evaluation.format_scores",
+    ],
+    "Drawing": [
+        "drawing.draw_tree",
+        "drawing.draw_arcs",
+        "drawing.draw_marginals",
+        "drawing.draw_surprisal",
+        "drawing.draw_tables",
+        "drawing.stack",
+        "drawing.Picture text svg png latex save",
+    ],
+}
 
 
 def signature(function, bound=False):
@@ -44,50 +166,36 @@ def paragraphs(thing):
     return found
 
 
-def members(cls, listed):
-    """Those with a docstring, less what a listed base has described."""
-    bases = [base for base in cls.__mro__[1:] if base in listed]
-    own = [each for each in cls.__mro__ if not any(issubclass(base, each) for base in bases)]
-    for name in dict.fromkeys(name for each in own if _is_ours(each) for name in vars(each)):
-        member = inspect.getattr_static(cls, name)
-        function = getattr(member, "__func__", member)
-        described = inspect.isfunction(function) or hasattr(function, "__get__")
-        if name.startswith("_") or not described or any(hasattr(base, name) for base in bases):
-            continue
-        if (text := paragraphs(function)) and not text[0].startswith("Alias for field"):
-            bound = not isinstance(member, staticmethod)
-            yield f"- `.{name}{signature(function, bound) if inspect.isfunction(function) else ''}`: {text[0]}"
-
-
-def _is_ours(thing):
-    return getattr(thing, "__module__", "").startswith("pcfg_torch")
-
-
-def entry(name, thing, listed):
-    if not inspect.isclass(thing):
-        return [f"### `{name}{signature(thing)}`", *paragraphs(thing)]
-    constructed = _is_ours(thing.__init__) or issubclass(thing, tuple)
-    bases = [base.__name__ for base in thing.__mro__[1:] if base in listed][:1]
-    title = f"### `{name}{signature(thing) if constructed else ''}`" + "".join(
-        f" ⊂ `{base}`" for base in bases
+def member(cls, name):
+    found = inspect.getattr_static(cls, name)
+    function = getattr(found, "__func__", found)
+    arguments = (
+        signature(function, not isinstance(found, staticmethod)) if inspect.isfunction(function) else ""
     )
-    return [title, *paragraphs(thing), "\n".join(members(thing, listed))]
+    return ": ".join([f"- `.{name}{arguments}`", *paragraphs(function)[:1]])
+
+
+def entry(name, members, listed):
+    thing = attrgetter(name)(pcfg_torch)
+    if inspect.ismodule(thing):
+        return [f"### `pt.{name}`", *paragraphs(thing)]
+    if not inspect.isclass(thing):
+        return [f"### `pt.{name}{signature(thing)}`", *paragraphs(thing)]
+    constructed = getattr(thing.__init__, "__module__", "").startswith("pcfg_torch") or issubclass(
+        thing, tuple
+    )
+    bases = [f" ⊂ `{base.__name__}`" for base in thing.__mro__[1:] if base in listed]
+    title = f"### `pt.{name}{signature(thing) if constructed else ''}`{''.join(bases[:1])}"
+    return [title, *paragraphs(thing), "\n".join(member(thing, each) for each in members)]
 
 
 def reference():
-    top, names = import_module("pcfg_torch"), {}
-    modules = [import_module(f"pcfg_torch.{package}") for package in PACKAGES]
-    for module in (*modules, top):
-        for name in module.__all__:
-            thing = getattr(module, name)
-            if inspect.isclass(thing) or inspect.isfunction(thing):
-                home = top if name in top.__all__ and getattr(top, name) is thing else module
-                names.setdefault(thing, (module, f"{home.__name__.replace('pcfg_torch', 'pt')}.{name}"))
+    listed = [attrgetter(line.split()[0])(pcfg_torch) for lines in CHOSEN.values() for line in lines]
     blocks = [HEADER]
-    for module in (*modules, top):
-        blocks += [f"## {module.__name__}", *paragraphs(module)[:1]]
-        for thing, (home, name) in names.items():
-            blocks += entry(name, thing, names) if home is module else []
+    for section, lines in CHOSEN.items():
+        blocks.append(f"## {section}")
+        for name, *members in map(str.split, lines):
+            blocks += entry(name, members, listed)
     return "\n\n".join(filter(None, blocks)) + "\n"
 
 
