@@ -1,4 +1,4 @@
-"""The `pcfg` command. Each command imports the library when it runs, so that `--help` is immediate."""
+"""The `pcfg` command. The library loads on first use, through `pt`, so that `--help` is immediate."""
 
 from collections.abc import Callable, Sequence
 from typing import Annotated
@@ -7,9 +7,7 @@ import typer
 
 from pcfg_torch import __version__
 from pcfg_torch.cli import check, corpora, data, drawing, language, learning, using
-from pcfg_torch.cli.console import reporting, with_backend, with_groups
-
-__all__ = ["main"]
+from pcfg_torch.cli.console import as_command
 
 
 def _print_version(asked: bool) -> None:
@@ -51,10 +49,10 @@ def _build() -> typer.Typer:
         "check": check.check,
     }
     for name, command in commands.items():
-        app.command(name)(reporting(with_backend(with_groups(command))))
+        app.command(name)(as_command(command))
     data_app = typer.Typer(help="Download public corpora.", no_args_is_help=True, rich_markup_mode=None)
-    data_app.command("get")(reporting(data.get))
-    data_app.command("list")(reporting(data.list_corpora))
+    data_app.command("get")(as_command(data.get))
+    data_app.command("list")(as_command(data.list_corpora))
     app.add_typer(data_app, name="data")
     return app
 

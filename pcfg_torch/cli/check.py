@@ -2,23 +2,24 @@
 
 from typing import Annotated
 
-from typer import Exit, Option
+from typer import Exit
 
 from pcfg_torch.cli import options
 from pcfg_torch.cli.console import checked_backend
+from pcfg_torch.cli.options import name, number
 
-_ROW = "{:<15}{:<16}{:<16}{:>12}{:>16}{:>10}  {}"
+
+def _print_row(*cells: str) -> None:
+    print("{:<15}{:<16}{:<16}{:>12}{:>16}{:>10}  {}".format(*cells), flush=True)
 
 
 def check(
     device: options.Device = "cpu",
-    backend: Annotated[
-        list[str] | None, Option(metavar="NAME", help="Try this one, not all. It may be given several times.")
-    ] = None,
-    batch: Annotated[int, Option(min=1, metavar="N", help="Sentences in a chart.")] = 8,
-    length: Annotated[int, Option(min=2, metavar="N", help="Words in the longest.")] = 20,
-    symbols: Annotated[int, Option(min=1, metavar="N", help="Nonterminals in a grammar.")] = 16,
-    timeout: Annotated[int, Option(min=1, metavar="SECONDS", help="For each row, with its compiling.")] = 600,
+    chosen: Annotated[list[str] | None, name("Try this one, not all; repeatable.", "--backend")] = None,
+    batch: Annotated[int, number("Sentences in a chart.")] = 8,
+    length: Annotated[int, number("Words in the longest.", least=2)] = 20,
+    symbols: Annotated[int, number("Nonterminals in a grammar.")] = 16,
+    timeout: Annotated[int, number("For each row, with its compiling.", metavar="SECONDS")] = 600,
 ) -> None:
     """Run each backend against the reference, and name the fastest that agrees.
 
@@ -29,14 +30,11 @@ def check(
     from pcfg_torch.storage.models import find_device
 
     target, results = find_device(device), []
-    backends = list(dict.fromkeys(map(checked_backend, backend or trials.backends_for(target))))
+    backends = list(dict.fromkeys(map(checked_backend, chosen or trials.backends_for(target))))
     print(f"On {target}, with {batch} sentences of up to {length} words and {symbols} nonterminals:\n")
-    print(
-        _ROW.format("chart", "backend", "path", "log Z error", "gradient error", "ms", "result"), flush=True
-    )
-    for each in trials.try_all(
-        workloads.KINDS, backends, target, workloads.Size(batch, length, symbols), timeout
-    ):
+    _print_row("chart", "backend", "path", "log Z error", "gradient error", "ms", "result")
+    size = workloads.Size(batch, length, symbols)
+    for each in trials.try_all(workloads.KINDS, backends, target, size, timeout):
         results.append(each)
         figures = ["", "", ""]
         if each.forward_error is not None:
@@ -46,7 +44,7 @@ def check(
                 f"{1000 * each.seconds:.2f}",
             ]
         verdict = f"FAILED: {each.failure}" if each.failure else "agrees"
-        print(_ROW.format(each.kind, each.backend, ",".join(each.paths), *figures, verdict), flush=True)
+        _print_row(each.kind, each.backend, ",".join(each.paths), *figures, verdict)
     best = trials.fastest(results)
     print(
         f"\nThe fastest backend that agrees on every chart is {best}." if best else "\nEvery backend failed."

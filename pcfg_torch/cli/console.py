@@ -10,20 +10,17 @@ import sys
 import textwrap
 import warnings
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
-from typing import Annotated, Any, TypeVar
+from contextlib import contextmanager, nullcontext
+from typing import Any, TypeVar
 
 import typer
 
+import pcfg_torch as pt
 from pcfg_torch.errors import InputError
 from pcfg_torch.files import protecting_inputs
 
 Item = TypeVar("Item")
 
-_Backend = Annotated[
-    str | None,
-    typer.Option(metavar="NAME", help="The charts' path: auto, reference, tensor or triton. See pcfg check."),
-]
 _LESS_MEMORY = (
     "Use shorter sentences, a smaller model or another device. "
     "In training, lower training.batch_cells or data.train_max_length."
@@ -94,9 +91,12 @@ def checked_backend(name: str) -> str:
     return name
 
 
-def with_groups(command: Callable[..., None]) -> Callable[..., None]:
-    """Let a parameter that is a dataclass stand for the options that are its fields. Groups may share one."""
-    parameters = inspect.signature(command, eval_str=True).parameters
+def as_command(function: Callable[..., None]) -> Callable[..., None]:
+    """A parameter that is a dataclass stands for the options that are its fields; groups may share one.
+
+    The function runs under its `--backend`, if it takes one.
+    """
+    parameters = inspect.signature(function, eval_str=True).parameters
     groups = {
         name: (each.annotation, inspect.signature(each.annotation, eval_str=True).parameters)
         for name, each in parameters.items()
@@ -105,66 +105,45 @@ def with_groups(command: Callable[..., None]) -> Callable[..., None]:
     own = {name: each for name, each in parameters.items() if name not in groups}
     flat = own | {name: each for _, fields in groups.values() for name, each in fields.items()}
 
-    @functools.wraps(command)
+    @functools.wraps(function)
+    @_reporting()
     def run(**given: Any) -> None:
         built = {name: kind(**{key: given[key] for key in fields}) for name, (kind, fields) in groups.items()}
-        command(**built, **{name: given[name] for name in own})
+        backend = given.get("backend")  # Without one, some commands need no torch.
+        with nullcontext() if backend is None else pt.use_backend(checked_backend(backend)):
+            function(**built, **{name: given[name] for name in own})
 
     vars(run)["__signature__"] = inspect.Signature([p.replace(kind=p.KEYWORD_ONLY) for p in flat.values()])
     run.__annotations__ = {name: each.annotation for name, each in flat.items()}
     return run
 
 
-def with_backend(command: Callable[..., None]) -> Callable[..., None]:
-    """Give `--backend` to a command that takes `--device`, unless it has its own."""
-    signature = inspect.signature(command, eval_str=True)
-    if "device" not in signature.parameters or "backend" in signature.parameters:
-        return command
+@contextmanager
+def _reporting() -> Iterator[None]:
+    """End with one message, and no traceback, on whatever is the user's to fix."""
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(encoding="utf-8", errors="surrogateescape")
+    try:
+        with _plain_messages(), protecting_inputs():
+            yield
+        sys.stdout.flush()
+    except BrokenPipeError:  # the reader has all that it wants, as `head` does
+        pass
+    except InputError as error:
+        _stop(f"error: {error}")
+    except OSError as error:
+        _stop(f"error: {InputError(error.strerror or str(error), error.filename)}")
+    except (MemoryError, RuntimeError) as error:
+        if not _is_out_of_memory(error):
+            raise
+        cause = textwrap.shorten(str(error), 200, placeholder=" ...")
+        _stop(f"error: out of memory{f' ({cause})' if cause else ''}. {_LESS_MEMORY}")
+    except KeyboardInterrupt:
+        _stop("interrupted", 130)
+    finally:
+        _drop_unwritable_output()
 
-    @functools.wraps(command)
-    def run(backend: str | None, **arguments: Any) -> None:
-        if backend is None:  # Some commands need no torch.
-            return command(**arguments)
-        from pcfg_torch.kernels.dispatch import use_backend
 
-        with use_backend(checked_backend(backend)):
-            command(**arguments)
-
-    option = inspect.Parameter("backend", inspect.Parameter.KEYWORD_ONLY, default=None, annotation=_Backend)
-    vars(run)["__signature__"] = signature.replace(parameters=[*signature.parameters.values(), option])
-    run.__annotations__ = command.__annotations__ | {"backend": _Backend}
-    return run
-
-
-def reporting(command: Callable[..., None]) -> Callable[..., None]:
-    """Make a command end with one message, and no traceback, on whatever is the user's to fix."""
-
-    @functools.wraps(command)
-    def run(**arguments: Any) -> None:
-        if isinstance(sys.stdout, io.TextIOWrapper):
-            sys.stdout.reconfigure(encoding="utf-8", errors="surrogateescape")
-        try:
-            with _plain_messages(), protecting_inputs():
-                command(**arguments)
-            sys.stdout.flush()
-        except BrokenPipeError:  # the reader has all that it wants, as `head` does
-            pass
-        except InputError as error:
-            tell(f"error: {error}")
-            raise typer.Exit(1) from None
-        except OSError as error:
-            tell(f"error: {InputError(error.strerror or str(error), error.filename)}")
-            raise typer.Exit(1) from None
-        except (MemoryError, RuntimeError) as error:
-            if not _is_out_of_memory(error):
-                raise
-            cause = textwrap.shorten(str(error), 200, placeholder=" ...")
-            tell(f"error: out of memory{f' ({cause})' if cause else ''}. {_LESS_MEMORY}")
-            raise typer.Exit(1) from None
-        except KeyboardInterrupt:
-            tell("interrupted")
-            raise typer.Exit(130) from None
-        finally:
-            _drop_unwritable_output()
-
-    return run
+def _stop(message: str, status: int = 1) -> None:
+    tell(message)
+    raise typer.Exit(status) from None

@@ -7,16 +7,23 @@ from typing import Annotated, Any, Literal
 
 from typer import Argument, Option
 
+import pcfg_torch as pt
+from pcfg_torch import corpus
 from pcfg_torch.cli import options
 from pcfg_torch.cli.console import Item, counted, tell
+from pcfg_torch.cli.options import name, number
 from pcfg_torch.corpus.escapes import printable
 from pcfg_torch.corpus.formats import SUFFIX_FORMATS
+from pcfg_torch.corpus.head_rules import HeadRules
+from pcfg_torch.corpus.hidden_tags import without_hidden_tags
 from pcfg_torch.corpus.sentence import Sentence
 from pcfg_torch.corpus.sources import format_suffix
+from pcfg_torch.corpus.transforms import Transform, untransform
 from pcfg_torch.corpus.tree import MAX_DEPTH, Tree
 from pcfg_torch.errors import InputError
 
 _COMMONEST = 12
+_PROTOCOLS = "labelled, evalb, klein2002, klein2004, kim2019, yang2021, or an EVALB .prm file."
 _ANNOTATED = ("brackets", "dependencies", "tagged", "underscored")  # Plain text cannot be written in these.
 
 
@@ -24,48 +31,33 @@ def treebank(
     reading: options.Reading,
     as_json: options.Json = False,
     to: options.OutputFormat = None,
-    output: Annotated[
-        str | None, Option("--output", "-o", metavar="FILE", help="Write the sentences to this file.")
-    ] = None,
-    raw: Annotated[
-        bool, Option("--raw", help="Keep empty elements, function tags, and CoNLL-U as it is.")
-    ] = False,
+    output: Annotated[str | None, name("Write the sentences here.", "--output", "-o", metavar="FILE")] = None,
+    raw: Annotated[bool, Option("--raw", help="Keep empty elements, function tags, all of CoNLL-U.")] = False,
     keep_function_tags: Annotated[bool, Option("--keep-function-tags", help="Keep NP-SBJ as it is.")] = False,
     remove_punctuation: Annotated[bool, Option("--remove-punctuation", help="Drop punctuation.")] = False,
     punctuation_tags: options.PunctuationTags = None,
     lowercase: Annotated[bool, Option("--lowercase", help="Lower-case the words.")] = False,
     normalize_numbers: Annotated[bool, Option("--normalize-numbers", help="Write numbers as <num>.")] = False,
     tag_column: Annotated[Literal["upos", "xpos"], Option(help="The tags to take from CoNLL-U.")] = "upos",
-    min_length: Annotated[int, Option(min=1, metavar="N", help="Leave out shorter sentences.")] = 1,
-    max_length: Annotated[int | None, Option(min=1, metavar="N", help="Leave out longer sentences.")] = None,
-    head_rules: options.HeadRules = None,
+    min_length: Annotated[int, number("Leave out shorter sentences.")] = 1,
+    max_length: Annotated[int | None, number("Leave out longer sentences.")] = None,
+    head_rules: options.HeadRulesName = None,
     binarize: Annotated[bool, Option("--binarize", help="Give no node more than two children.")] = False,
     binarization: Annotated[
         Literal["right", "left", "head"] | None, Option(help="The side that branches; right by default.")
     ] = None,
     horizontal: Annotated[
-        int | None, Option(min=0, metavar="N", help="Parts of a phrase remember N siblings, not all.")
+        int | None, number("A phrase's parts remember N siblings, not all.", least=0)
     ] = None,
-    vertical: Annotated[
-        int, Option(min=1, metavar="N", help="2 adds the parent's label, 3 its parent's too.")
-    ] = 1,
-    collapse_unary: Annotated[
-        bool, Option("--collapse-unary", help="Join each unary chain, as S+VP.")
-    ] = False,
-    unbinarize: Annotated[
-        bool, Option("--unbinarize", help="Undo --binarize, or NLTK's binarization.")
-    ] = False,
+    vertical: Annotated[int, number("2 adds the parent's label, 3 its parent's too.")] = 1,
+    collapse_unary: Annotated[bool, Option("--collapse-unary", help="Join unary chains, as S+VP.")] = False,
+    unbinarize: Annotated[bool, Option("--unbinarize", help="Undo --binarize, or NLTK's.")] = False,
 ) -> None:
     """Describe a corpus, or write it cleaned, filtered or converted.
 
     With --to or --output, the sentences are written and not the report. Empty elements and function tags are
     removed unless --raw is given.
     """
-    from pcfg_torch import corpus
-    from pcfg_torch.corpus import head_rules as tables
-    from pcfg_torch.corpus.hidden_tags import without_hidden_tags
-    from pcfg_torch.corpus.transforms import Transform, untransform
-
     if max_length is not None and min_length > max_length:
         raise InputError(f"--min-length {min_length} is above --max-length {max_length}")
     if as_json and (to or output) and output in (None, "-"):
@@ -94,7 +86,7 @@ def treebank(
         sentences = _changed(sentences, untransform, "--unbinarize")
     sentences = options.with_heads(sentences, head_rules)
     if binarize:
-        rules = tables.HeadRules.load(head_rules or "english") if binarization == "head" else None
+        rules = HeadRules.load(head_rules or "english") if binarization == "head" else None
         transform = Transform(vertical, horizontal, binarization or "right", collapse_unary, head_rules=rules)
         sentences = _changed(sentences, lambda tree: without_hidden_tags(transform(tree)), "--binarize")
     sentences = counted(sentences, "read", beside_output=bool(to and not output))
@@ -145,28 +137,16 @@ def _report(figures: dict[str, Any]) -> Iterator[str]:
 def evaluate(
     gold: Annotated[str, Argument(metavar="GOLD", help="A file, folder or glob of correct analyses.")],
     predicted: Annotated[str, Argument(metavar="PREDICTED", help="A parser's output; - is standard input.")],
-    protocol: Annotated[
-        str,
-        Option(
-            metavar="NAME",
-            help="labelled, evalb, klein2002, klein2004, kim2019, yang2021, or an EVALB .prm file.",
-        ),
-    ] = "labelled",
+    protocol: Annotated[str, name(_PROTOCOLS)] = "labelled",
     as_json: options.Json = False,
-    by_label: Annotated[
-        bool, Option("--by-label", help="Add precision, recall and F1 of each label.")
-    ] = False,
-    by_length: Annotated[
-        bool, Option("--by-length", help="Add the score by sentence length, in tens.")
-    ] = False,
-    errors: Annotated[int, Option(min=0, metavar="N", help="Add the N commonest errors.")] = 0,
+    by_label: Annotated[bool, Option("--by-label", help="Add the scores of each label.")] = False,
+    by_length: Annotated[bool, Option("--by-length", help="Add the score by length, in tens.")] = False,
+    errors: Annotated[int, number("Add the N commonest errors.", least=0)] = 0,
     compare: Annotated[
-        str | None, Option(metavar="FILE", help="Test the difference from this output by a paired bootstrap.")
+        str | None, name("Add a paired bootstrap against this output.", metavar="FILE")
     ] = None,
-    samples: Annotated[
-        int, Option(min=1, max=10**7, metavar="N", help="The bootstrap's resamplings.")
-    ] = 10_000,
-    seed: Annotated[int, Option(min=0, max=options.MAX_SEED, metavar="N", help="The bootstrap's seed.")] = 0,
+    samples: Annotated[int, number("The bootstrap's resamplings.", most=10**7)] = 10_000,
+    seed: Annotated[int, options.seed("The bootstrap's seed.")] = 0,
     gold_punctuation: Annotated[
         bool, Option("--gold-punctuation", help="With labels, remove punctuation by gold's tags from both.")
     ] = False,
@@ -176,7 +156,6 @@ def evaluate(
     max_depth: options.MaxDepth = MAX_DEPTH,
 ) -> None:
     """Score trees, heads or tags against gold ones, from 0 to 100."""
-    from pcfg_torch import evaluation
     from pcfg_torch.evaluation.files import line_up, read_scored
     from pcfg_torch.evaluation.protocols import resolve_protocol
     from pcfg_torch.evaluation.scores import format_table
@@ -194,11 +173,11 @@ def evaluate(
     )
     pairs = [line_up(gold_sentences, system, encoding) for system in systems]
     # Scoring the other system too reports any sentences that it loses.
-    scores, *_ = [evaluation.evaluate(*pair, resolved, **settings) for pair in pairs]
+    scores, *_ = [pt.evaluation.evaluate(*pair, resolved, **settings) for pair in pairs]
 
     more: dict[str, Any] = {}
     if by_label or by_length or errors or compare:
-        analysis, *others = [evaluation.analyze(*pair, resolved, **settings) for pair in pairs]
+        analysis, *others = [pt.evaluation.analyze(*pair, resolved, **settings) for pair in pairs]
         more |= {"by_label": analysis.by_label()} if by_label else {}
         more |= {"by_length": analysis.by_length()} if by_length else {}
         more |= {"errors": analysis.errors(errors)} if errors else {}
@@ -206,7 +185,7 @@ def evaluate(
     if as_json:
         print(printable(json.dumps(scores | more, ensure_ascii=False)))
         return
-    print(evaluation.format_scores(scores))
+    print(pt.evaluation.format_scores(scores))
     for title, rows in more.items():
         print(f"\n-- {title.replace('_', ' ').capitalize()} --")
         print(format_table(rows if isinstance(rows, list) else [rows]))

@@ -9,9 +9,7 @@ from pcfg_torch.cli.console import tell
 from pcfg_torch.locations import data_folder
 
 
-def get(
-    names: Annotated[list[str], Argument(metavar="NAME", help=", ".join(downloads.DOWNLOADS))],
-) -> None:
+def get(names: Annotated[list[str], Argument(metavar="NAME", help=", ".join(downloads.DOWNLOADS))]) -> None:
     """Download corpora into PCFG_DATA (by default, the user's cache folder)."""
     for name, corpus in {name: downloads.find_download(name) for name in names}.items():
         tell(f"{corpus.description}\nLicence: {corpus.licence}")

@@ -8,8 +8,7 @@ import math
 from dataclasses import asdict
 from typing import TYPE_CHECKING, Annotated
 
-from typer import Option
-
+import pcfg_torch as pt
 from pcfg_torch.cli import options
 from pcfg_torch.cli.console import counted
 from pcfg_torch.cli.tables import print_table
@@ -25,17 +24,19 @@ def surprisal(
     model_path: options.ModelPath,
     loading: options.Loading,
     reading: options.Reading,
-    top: Annotated[int, Option(min=0, metavar="K", help="Add the K likeliest words at each position.")] = 0,
-    max_length: Annotated[int | None, Option(min=1, metavar="N", help="Skip longer sentences.")] = None,
+    top: Annotated[
+        int, options.number("Add the K likeliest words at each position.", least=0, metavar="K")
+    ] = 0,
+    max_length: options.MaxLength = None,
 ) -> None:
     """Print a tab-separated table of surprisal and entropy, one row a word and one for each sentence's end.
 
     Both are in bits. The entropy and the likeliest words are those given the words before the row's own.
     The end is an empty word.
     """
+    model = loading.model(model_path)
     from pcfg_torch.inference import language
 
-    model = loading.model(model_path)
     sentences, carried = reading.with_columns(model)
     rows = language.surprisal(model, sentences, top=top, max_length=max_length, **reading.ahead)
     extra = [name for rank in range(1, top + 1) for name in (f"top{rank}", f"top{rank}_probability")]
@@ -52,17 +53,14 @@ def surprisal(
 def inspect(
     model_path: options.ModelPath,
     loading: options.Loading,
-    top: Annotated[
-        int, Option(min=0, metavar="K", help="How many of each symbol's likeliest rules or words to show.")
-    ] = 5,
+    top: Annotated[int, options.number("Show each symbol's K likeliest rules.", least=0, metavar="K")] = 5,
     as_json: options.Json = False,
 ) -> None:
     """Describe a grammar: its size, whether it is tight, what to expect of its sentences, and its likeliest rules."""
     from pcfg_torch.grammars.formats.items import format_item
-    from pcfg_torch.inference import language
 
     model = loading.model(model_path)
-    found = language.inspect(model)
+    found = pt.inspect(model)
     likeliest = {
         parent: [(" ".join(map(format_item, rule.children)) or "ε", rule.weight) for rule in rules]
         for parent, rules in (model.export(top).by_parent if top else {}).items()

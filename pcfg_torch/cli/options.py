@@ -2,55 +2,57 @@
 
 from __future__ import annotations
 
+import gc
 import os
 import sys
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Annotated, Any
+from importlib import import_module
+from typing import Annotated, Any
 
 from typer import Argument, Option
 
+import pcfg_torch as pt
 from pcfg_torch.cli.console import tell
+from pcfg_torch.corpus import Cleaning, Sentence, read
+from pcfg_torch.corpus.head_rules import HeadRules
+from pcfg_torch.corpus.tokenizing import Tokenizer
 from pcfg_torch.corpus.tree import MAX_DEPTH
 from pcfg_torch.errors import InputError
 
-if TYPE_CHECKING:
-    from pcfg_torch.corpus import Cleaning, Sentence
-    from pcfg_torch.corpus.tokenizing import Tokenizer
-    from pcfg_torch.models import Model
-
-MAX_SEED = 2**63 - 1
 _FORMATS = "brackets, conllu, dependencies, json, tagged, underscored or text"
 
+
+def number(help: str, *flags: str, least: int = 1, most: int | None = None, metavar: str = "N") -> Any:
+    return Option(*flags, min=least, max=most, metavar=metavar, help=help)
+
+
+def seed(help: str) -> Any:
+    return number(help, least=0, most=2**63 - 1)
+
+
+def name(help: str, *flags: str, metavar: str = "NAME") -> Any:
+    return Option(*flags, metavar=metavar, help=help)
+
+
 ModelPath = Annotated[str, Argument(metavar="MODEL", help="A run folder, a model file or a grammar file.")]
-ModelClass = Annotated[
-    str | None, Option(metavar="MODULE:CLASS", help="The class of a model that is not built in.")
-]
+ModelClass = Annotated[str | None, name("The class of a model that is not built in.", metavar="MODULE:CLASS")]
 Files = Annotated[
-    list[str] | None,
-    Argument(metavar="FILE", help="Files, folders or globs. Standard input by default."),
+    list[str] | None, Argument(metavar="FILE", help="Files, folders or globs. Standard input by default.")
 ]
-Encoding = Annotated[str, Option(metavar="NAME", help="The encoding of the input. Output is UTF-8.")]
-Device = Annotated[str, Option(metavar="NAME", help="A torch device, such as cuda:0, or auto.")]
-Decoder = Annotated[
-    str | None, Option(metavar="NAME", help="viterbi, mbr or a model's own, in place of its config's.")
-]
-HeadRules = Annotated[
-    str | None, Option(metavar="NAME", help="Find heads in the trees: english, or a file of rules.")
-]
-InputFormat = Annotated[
-    str | None,
-    Option("--format", metavar="NAME", help="Of the input, if its content leaves doubt: text, tagged, ..."),
-]
-Column = Annotated[
-    str | None,
-    Option(metavar="NAME", help="The sentences' column in CSV, TSV or JSON; with no header, its number."),
-]
-OutputFormat = Annotated[str | None, Option(metavar="FORMAT", help=f"Write {_FORMATS}.")]
+Encoding = Annotated[str, name("The encoding of the input. Output is UTF-8.")]
+Device = Annotated[str, name("A torch device, such as cuda:0, or auto.")]
+Backend = Annotated[str | None, name("The charts' path: auto, reference, tensor or triton. See pcfg check.")]
+Decoder = Annotated[str | None, name("viterbi, mbr or a model's own, in place of its config's.")]
+HeadRulesName = Annotated[str | None, name("Find heads in the trees: english, or a file of rules.")]
+InputFormat = Annotated[str | None, name("Of the input, if its content leaves doubt: text, tagged, ...")]
+Column = Annotated[str | None, name("The sentences' column in CSV, TSV or JSON; with no header, its number.")]
+OutputFormat = Annotated[str | None, name(f"Write {_FORMATS}.", metavar="FORMAT")]
 SkipBad = Annotated[bool, Option("--skip-bad", help="Skip malformed sentences, and say how many.")]
-MaxDepth = Annotated[int, Option(min=1, metavar="N", help="Refuse brackets that nest deeper than this.")]
+MaxDepth = Annotated[int, number("Refuse brackets that nest deeper than this.")]
+MaxLength = Annotated[int | None, number("The longest sentence to try, in place of the model's limit.")]
 PunctuationTags = Annotated[
-    str | None, Option(metavar="'TAG ...'", help="The tags of punctuation, in place of the usual ones.")
+    str | None, name("The tags of punctuation, in place of the usual ones.", metavar="'TAG ...'")
 ]
 Tokenize = Annotated[bool, Option("--tokenize", help="Divide raw text into words, a sentence a line.")]
 Characters = Annotated[bool, Option("--characters", help="Take each character of text for a word.")]
@@ -86,8 +88,6 @@ class Reading:
         return "words" if self.tokenize else "characters" if self.characters else None
 
     def read(self, cleaning: Cleaning, **settings: Any) -> Iterator[Sentence]:
-        from pcfg_torch.corpus import read
-
         if self.is_typed:
             tell("Reading standard input; end it with Ctrl-D.")
         return read(
@@ -101,10 +101,8 @@ class Reading:
             **settings,
         )
 
-    def sentences(self, model: Model | None, annotated: bool = False) -> Iterator[Sentence]:
+    def sentences(self, model: pt.models.Model | None, annotated: bool = False) -> Iterator[Sentence]:
         """Divided as the model's training text was, with blank lines, so that output lines up with input."""
-        from pcfg_torch.corpus import Cleaning
-
         tokenize = self.tokenizer or (None if model is None else model.cleaning.tokenize)
         vocabulary = getattr(model, "vocabulary", None)
         return self.read(
@@ -112,7 +110,7 @@ class Reading:
         )
 
     def with_columns(
-        self, model: Model, annotated: bool = False
+        self, model: pt.models.Model, annotated: bool = False
     ) -> tuple[Iterable[Sentence], list[Mapping[str, str]]]:
         """`sentences`, and each one's other columns. A table is read whole, as any row may bring a new name."""
         if self.column is None:
@@ -127,20 +125,27 @@ class Loading:
 
     encoding: Encoding = "utf-8"
     device: Device = "cpu"
+    backend: Backend = None
     model_class: ModelClass = None
 
-    def model(self, path: str) -> Model:
-        from pcfg_torch.training import load
-
+    def model(self, path: str) -> pt.models.Model:
+        import_torch()
         if self.model_class is not None:
             find_classes_here()
-        return load(path, self.device, encoding=self.encoding, model_class=self.model_class)
+        return pt.load(path, self.device, encoding=self.encoding, model_class=self.model_class)
+
+
+def import_torch() -> None:
+    """Its many objects live as long as the process, so spare the collector its passes over them, now and at exit."""
+    if "torch" not in sys.modules:
+        gc.disable()
+        import_module("pcfg_torch.inference")
+        gc.freeze()
+        gc.enable()
 
 
 def with_heads(sentences: Iterable[Sentence], head_rules: str | None) -> Iterator[Sentence]:
-    from pcfg_torch.corpus import head_rules as tables
-
-    rules = None if head_rules is None else tables.HeadRules.load(head_rules)
+    rules = None if head_rules is None else HeadRules.load(head_rules)
     for sentence in sentences:
         if rules is None or not sentence.words:
             yield sentence

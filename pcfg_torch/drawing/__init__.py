@@ -9,7 +9,7 @@ from pcfg_torch.drawing.arcs import ArcPicture
 from pcfg_torch.drawing.marginals import MarginalPicture
 from pcfg_torch.drawing.picture import Picture, Sentence, Stack, Tree
 from pcfg_torch.drawing.surprisal import draw_surprisal
-from pcfg_torch.drawing.tables import Tables, table_pictures
+from pcfg_torch.drawing.tables import InsideOutside, table_pictures
 from pcfg_torch.drawing.trees import TreePicture
 
 if TYPE_CHECKING:
@@ -41,7 +41,7 @@ def draw_marginals(marginals: Float[Tensor, "start end"], words: Sequence[str]) 
     return MarginalPicture(words, marginals.tolist())
 
 
-def draw_tables(tables: Tables, top: int = 5) -> Picture:
+def draw_tables(tables: InsideOutside, top: int = 5) -> Picture:
     """The inside table, the outside table and their product, with the `top` likeliest symbols of each cell."""
     return Stack(table_pictures(tables, top))
 

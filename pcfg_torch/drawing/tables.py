@@ -20,7 +20,7 @@ _ROW = 20  # pixels
 _MAX_WORDS = 100
 
 
-class Tables(NamedTuple):
+class InsideOutside(NamedTuple):
     """One sentence's inside and outside tables in natural logs; `[i, j]` is the span of `words[i:j]`."""
 
     words: Sequence[str]
@@ -37,7 +37,7 @@ def format_probability(log: float, digits: int = 6) -> str:
     return f"{Context(digits, Emin=MIN_EMIN).exp(Decimal(log)):g}"
 
 
-def table_pictures(tables: Tables, top: int) -> Iterator[Picture]:
+def table_pictures(tables: InsideOutside, top: int) -> Iterator[Picture]:
     """All three list the same items: those that derive their span, the ones in the likeliest parses first."""
     words, total = tables.words, tables.log_probability
     require_drawable(len(words), _MAX_WORDS)

@@ -10,7 +10,7 @@ from pcfg_torch.base_model import Model, Parse
 from pcfg_torch.chart.cky.chains import label_tables
 from pcfg_torch.corpus import Sentence, clean, restore
 from pcfg_torch.corpus.escapes import split_words
-from pcfg_torch.drawing.tables import Tables
+from pcfg_torch.drawing.tables import InsideOutside
 from pcfg_torch.errors import InputError
 from pcfg_torch.inference.runner import Failures, Runner, visible
 from pcfg_torch.spelling import suggestion
@@ -109,18 +109,18 @@ def labelled_marginals(model: Model, sentence: SentenceLike) -> tuple[Sequence[s
     return cleaned.words, {label: table[0].cpu() for label, table in found.items()}
 
 
-def inside_outside(model: Model, sentence: SentenceLike) -> Tables:
+def inside_outside(model: Model, sentence: SentenceLike) -> InsideOutside:
     """The tables of the words that the model reads after its cleaning, in the labels that its trees have.
 
     Inside times outside, over the sentence's total, is the probability of the bracket. Where several symbols stand
     for a label, its outside value is their sum, and its inside value their mean under those weights.
     """
 
-    def fill(batch: Sequence[Sentence]) -> list[Tables]:
+    def fill(batch: Sequence[Sentence]) -> list[InsideOutside]:
         ((_, chart),) = model.charts(batch)
         if (labels := model.chart_labels(chart)) is None:
             raise InputError("only a grammar of phrases has inside and outside tables; try span marginals")
-        return [Tables(batch[0].words, *label_tables(chart, labels), chart.log_partition.item())]
+        return [InsideOutside(batch[0].words, *label_tables(chart, labels), chart.log_partition.item())]
 
     cleaned, tables = _ask(model, sentence, "tables", fill)
     if tables.log_probability == -torch.inf:

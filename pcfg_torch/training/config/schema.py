@@ -4,22 +4,15 @@ import json
 import os
 from typing import Annotated, Any, Literal
 
-from pydantic import (
-    BaseModel,
-    BeforeValidator,
-    ConfigDict,
-    Field,
-    field_validator,
-    model_serializer,
-    model_validator,
-)
+import yaml
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, field_validator, model_validator
 from pydantic_core import PydanticSerializationError, to_jsonable_python
 
+from pcfg_torch.base_model import Model
 from pcfg_torch.corpus import Cleaning
 from pcfg_torch.corpus.tree import MAX_DEPTH
 from pcfg_torch.kernels.backend import Backend
 from pcfg_torch.locations import data_folder
-from pcfg_torch.models import Model
 from pcfg_torch.storage.kinds import find_model_class
 from pcfg_torch.training.optimizers import optimizer_options
 
@@ -40,11 +33,6 @@ class Source(Section):
     column: str | None = None
     encoding: str | None = None
     cleaning: dict[str, Any] = {}
-
-    @model_serializer(mode="wrap")
-    def _without_unused_column(self, dump: Any) -> Any:
-        """A run resumes only under the same sources, and older runs' have no such key."""
-        return {key: value for key, value in dump(self).items() if key != "column" or value is not None}
 
 
 def _as_sources(value: Any) -> Any:
@@ -217,6 +205,10 @@ class Config(Section):
             sources = [source.model_dump(exclude_defaults=True) for source in getattr(self.data, split)]
             resolved["data"][split] = [each if len(each) > 1 else each["path"] for each in sources] or None
         return json.loads(json.dumps(resolved, default=str))
+
+    def to_yaml(self) -> str:
+        """`resolved`, as a config file."""
+        return yaml.safe_dump(self.resolved(), sort_keys=False, allow_unicode=True)
 
 
 def expand(value: Any) -> Any:
