@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from itertools import chain, islice
 from typing import Annotated, Any
 
 from typer import Option
@@ -18,6 +19,9 @@ from pcfg_torch.drawing.tables import format_probability
 from pcfg_torch.errors import InputError
 
 GivenTags = Annotated[bool, Option("--given-tags", help="Hold a model of words to the input's tags.")]
+
+# Up to these, plain tensor code has answered before the CPU's compiled kernels would have been loaded.
+_TINY_MODEL, _TINY_INPUT, _TINY_SENTENCE = 1000, 500, 40  # numbers, words, words
 
 
 def _score_name(model: pt.models.Model) -> str:
@@ -106,13 +110,25 @@ def score(
     """
     model = loading.model(model_path)
     sentences, carried = reading.with_columns(model, given_tags)
-    scores = pt.score(model, sentences, given_tags=given_tags, max_length=max_length, **reading.ahead)
+    sentences = iter(sentences)
+    first = [] if reading.is_typed else list(islice(sentences, _TINY_INPUT + 1))
+    scores = pt.score(
+        model, chain(first, sentences), given_tags=given_tags, max_length=max_length, **reading.ahead
+    )
     scores = counted(scores, "scored", beside_output=True)
-    if reading.column is None:
-        for value in scores:
-            print(value)
-    else:
-        print_table([f"log_{_score_name(model)}"], enumerate(scores, 1), carried)
+    with pt.use_backend(loading.backend or ("tensor" if _is_tiny(model, first) else "auto")):
+        if reading.column is None:
+            for value in scores:
+                print(value)
+        else:
+            print_table([f"log_{_score_name(model)}"], enumerate(scores, 1), carried)
+
+
+def _is_tiny(model: pt.models.Model, sentences: Sequence[pt.Sentence]) -> bool:
+    lengths = [max(1, len(sentence)) for sentence in sentences]
+    numbers = sum(tensor.numel() for tensor in model.state_dict().values())
+    small = 0 < sum(lengths) <= _TINY_INPUT and max(lengths) <= _TINY_SENTENCE
+    return small and numbers <= _TINY_MODEL and model.device.type == "cpu"
 
 
 def sample(

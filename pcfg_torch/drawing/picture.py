@@ -44,7 +44,8 @@ class Picture(ABC):
     """Prints as text, and shows as SVG in a notebook."""
 
     @abstractmethod
-    def text(self) -> str: ...
+    def text(self) -> str:
+        """For a terminal."""
 
     @abstractmethod
     def canvas(self) -> SvgCanvas: ...
@@ -54,9 +55,11 @@ class Picture(ABC):
         raise InputError("this kind of picture has no LaTeX form; write it as SVG or PNG")
 
     def png(self) -> bytes:
+        """It needs the extra `plot`."""
         return self.canvas().png()
 
     def svg(self) -> str:
+        """A whole image, on white."""
         return str(self.canvas())
 
     def save(self, path: str | Path) -> None:

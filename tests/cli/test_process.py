@@ -30,6 +30,17 @@ def test_the_library_loads_no_cli_plotting_or_jit_library():
     assert "torch" in modules and modules.isdisjoint({"typer", "matplotlib", "numba", "triton", "pooch"})
 
 
+def test_a_tiny_score_loads_neither_training_nor_the_compiler(tmp_path):
+    (tmp_path / "owls.pcfg").write_text("S -> N V [1]\nN -> 'owls' [1]\nV -> 'hoot' [1]\n")
+    (tmp_path / "owls.txt").write_text("owls hoot\n")
+    script = (
+        "import atexit, sys, pcfg_torch.cli as cli; atexit.register(lambda: print(*sys.modules)); cli.main()"
+    )
+    command = [sys.executable, "-c", script, "score", "owls.pcfg", "owls.txt"]
+    score, *modules = subprocess.check_output(command, cwd=tmp_path, text=True).split()
+    assert float(score) == 0 and {"numba", "scipy", "pcfg_torch.training"}.isdisjoint(modules)
+
+
 def test_every_public_name_resolves():
     for name in pcfg_torch.__all__:
         assert getattr(pcfg_torch, name).__name__.rpartition(".")[2] == name
