@@ -1,6 +1,6 @@
 """Prefixes against the forward pass, samples against plain Python, and next words against genlm-grammar.
 
-python -m experiments.benchmarks.language_model [prefixes] [samples] [peer]
+python -m experiments.benchmarks.language_model [prefixes] [kernels] [words] [samples] [peer]
 
 `peer` needs `pip install genlm-grammar`.
 """
@@ -9,11 +9,14 @@ import argparse
 import itertools
 import random
 import time
+import timeit
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from functools import partial
 from importlib.resources import files
 from importlib.util import find_spec
 from typing import Any
+from unittest.mock import patch
 
 import torch
 from scipy.stats import chisquare
@@ -48,8 +51,11 @@ def paired(first: Callable[[], Any], second: Callable[[], Any]) -> tuple[float, 
     return min(each[0] for each in rounds), min(each[1] for each in rounds)
 
 
-def compare_prefixes() -> None:
-    """Each call makes its own chart, and that of prefixes also solves for the totals and the left corners."""
+def demo_grammar() -> Grammar:
+    return read_grammar(str(files("pcfg_torch.demo") / "english.pcfg"))
+
+
+def prefix_cases() -> Iterator[tuple[str, Callable[[], Chart]]]:
     cases = {
         "dense, N = 8, T = 16": (dense_model(8, 16, torch.float32).language_model(), 512, 20),
         "dense, N = 30, T = 60": (dense_model(30, 60, torch.float32).language_model(), 64, 30),
@@ -59,18 +65,66 @@ def compare_prefixes() -> None:
     for name, (model, batch, length) in cases.items():
         tokens = model.sample(batch, length=length).tokens
         emissions = model.lexicon.looked_up(tokens).to(model.rules.root.dtype)
+        yield f"{name}, {batch} x {length} words", partial(Chart, model.rules, emissions)
 
-        def chart(model: LanguageModel = model, emissions: torch.Tensor = emissions) -> Chart:
-            return Chart(model.rules, emissions)
 
+def compare_prefixes() -> None:
+    """Each call makes its own chart, and that of prefixes also solves for the totals and the left corners."""
+    for name, chart in prefix_cases():
         found = chart().prefixes()
         whole = found.log_probs[:, -1] + found.next_preterminals[:, -1, -1] + found.log_total
         torch.testing.assert_close(whole, chart().log_partition)
-        forward, prefix = paired(lambda: chart().log_partition, lambda: chart().prefixes())
+        forward, prefix = paired(lambda c=chart: c().log_partition, lambda c=chart: c().prefixes())
         print(
-            f"{name}, {batch} x {length} words: forward {forward * 1e3:.1f} ms, "
+            f"{name}: forward {forward * 1e3:.1f} ms, "
             f"prefixes {prefix * 1e3:.1f} ms, {prefix / forward:.2f} times the cost"
         )
+
+
+def compare_kernels() -> None:
+    """What earns the CPU's kernels their place. Both sides fill the chart on the CPU's tuned path."""
+    from pcfg_torch.kernels.prefixes import cpu
+
+    def without_kernel(chart: Callable[[], Chart]) -> None:
+        with patch.object(cpu, "forward", None):
+            chart().prefixes()
+
+    for name, chart in prefix_cases():
+        plain, ours = paired(partial(without_kernel, chart), lambda c=chart: c().prefixes())
+        print(f"{name}: prefixes are {plain / ours:.1f} times as fast with the kernel")
+
+
+@torch.no_grad()
+def word_by_word_ratio(model: LanguageModel | None = None, length: int = 200) -> float:
+    """The CPU time of `advance` and `next_words` at every word, over that of one `next_words` pass.
+
+    The model is by default the demo's grammar.
+    """
+    model = model or LanguageModel.from_grammar(demo_grammar())
+    tokens, lengths, _ = model.sample(1, generator=torch.Generator().manual_seed(0), length=length)
+    (words,) = model.decode(tokens, lengths)
+
+    def word_by_word() -> torch.Tensor:
+        states = itertools.accumulate(words, lambda state, word: state.advance(word), initial=model.start())
+        return torch.stack([state.next_words for state in states])
+
+    torch.testing.assert_close(word_by_word(), model.next_words(tokens)[0])
+    slow, fast = (
+        min(timeit.repeat(work, timer=time.process_time, repeat=5, number=1))
+        for work in (word_by_word, partial(model.next_words, tokens))
+    )
+    return slow / fast
+
+
+def compare_words() -> None:
+    models = {
+        "the demo's grammar": LanguageModel.from_grammar(demo_grammar()),
+        "sparse, 16 symbols": LanguageModel.from_grammar(sparse_grammar()),
+        "dense, N = 8, T = 16": dense_model(8, 16, torch.float32).language_model(),
+        "dense, N = 30, T = 60": dense_model(30, 60, torch.float32).language_model(),
+    }
+    for name, model in models.items():
+        print(f"{name}: 200 words one at a time cost {word_by_word_ratio(model):.1f} times one pass")
 
 
 def plain_sampler(grammar: Grammar) -> Callable[[], list[str]]:
@@ -92,7 +146,7 @@ def plain_sampler(grammar: Grammar) -> Callable[[], list[str]]:
 
 
 def compare_samples(count: int = 1_000_000, batch: int = 10_000) -> None:
-    grammar = read_grammar(str(files("pcfg_torch.demo") / "english.pcfg"))
+    grammar = demo_grammar()
     model, baseline = LanguageModel.from_grammar(grammar), plain_sampler(grammar)
     stream = model.stream(batch, count // batch, max_length=10_000)
     plain, ours = paired(
@@ -146,7 +200,13 @@ def compare_peer(batch: int = 256, length: int = 20) -> None:
 
 
 if __name__ == "__main__":
-    parts = {"prefixes": compare_prefixes, "samples": compare_samples, "peer": compare_peer}
+    parts = {
+        "prefixes": compare_prefixes,
+        "kernels": compare_kernels,
+        "words": compare_words,
+        "samples": compare_samples,
+        "peer": compare_peer,
+    }
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", default=list(parts), help=", ".join(parts))
     print(processor())

@@ -5,6 +5,7 @@ from functools import cached_property
 from math import inf
 from random import Random
 
+import numpy as np
 import torch
 from jaxtyping import Float, Int
 from torch import Tensor
@@ -16,8 +17,9 @@ from pcfg_torch.chart.query import lazy, query
 from pcfg_torch.corpus import Tree, Vocabulary
 from pcfg_torch.errors import InputError
 from pcfg_torch.grammars.compiled import NORMALIZE
+from pcfg_torch.kernels.prefixes.forms import Columns
 from pcfg_torch.rules import Rules
-from pcfg_torch.rules.matrices import DenseMatrix, LogMatrix, Paths, reciprocal
+from pcfg_torch.rules.matrices import DenseMatrix, LogMatrix, reciprocal
 from pcfg_torch.rules.totals import Divergence
 
 Reader = Callable[[Sequence[str]], list[int]]
@@ -53,6 +55,8 @@ class SentenceDistribution:
         if isinstance(words, Vocabulary) and words.unknown is not None:
             self.read, self.unknown = read or words.encode, [words.index(words.unknown)]
         self.word_totals = self.lexicon.transposed.apply(rules.root.new_zeros(size, dtype=torch.float64))
+        self._word_shares = reciprocal(self.word_totals)
+        self._emissions: dict[int, np.ndarray] = {}  # of the words that states have met
         self.empty = self.word_totals.new_full((), -inf)  # the log-weight of the sentence with no words
 
     @lazy
@@ -66,6 +70,19 @@ class SentenceDistribution:
     def log_total(self) -> Float[Tensor, ""]:
         """The log of the weight of all sentences: 0 for a tight PCFG."""
         return self.predictor.log_total
+
+    @property
+    def trained_weights(self) -> list[Tensor]:
+        """Those that take gradients. None is computed from another."""
+        weights = *self.rules.weights.values(), self.lexicon.logs, self.empty
+        return [weight for weight in weights if weight.requires_grad]
+
+    def with_own_graph(self) -> "SentenceDistribution":
+        """The same probabilities from the same `trained_weights`, by a graph that no other backward pass frees."""
+        zeros = (self.empty.new_zeros(size) for size in self.lexicon.shape)
+        other = SentenceDistribution(self.rules, self.lexicon.scaled(*zeros))
+        other.empty = self.empty
+        return other
 
     def encode(
         self, sentences: Sequence[Sequence[str]]
@@ -108,8 +125,15 @@ class SentenceDistribution:
         return self.words_after(self.prefixes(tokens, lengths).next_preterminals)
 
     def words_after(self, next_preterminals: Float[Tensor, "*batch T+1"]) -> Float[Tensor, "*batch V+1"]:
-        words = self.lexicon.apply(next_preterminals[..., :-1] + reciprocal(self.word_totals))
+        words = self.lexicon.apply(next_preterminals[..., :-1] + self._word_shares)
         return torch.cat([words, next_preterminals[..., -1:]], -1)
+
+    @torch.no_grad()
+    def advance_columns(self, before: Columns, token: int) -> Columns | None:
+        if token not in self._emissions:
+            word = self.lexicon.looked_up(torch.tensor([token], device=self.empty.device))
+            self._emissions[token] = word[0].numpy(force=True)
+        return self.predictor.advance(before, self._emissions[token])
 
     def trees(
         self, skeletons: Iterable[SpanTree | None], sentences: Iterable[Sequence[str]], rng: Random
@@ -123,7 +147,7 @@ class SentenceDistribution:
 
     def close(self, cell: Float[Tensor, "*batch S"]) -> Float[Tensor, "*batch S"]:
         """With the chains of unary rules above it."""
-        return self._chains.up(cell) if self._chains else cell
+        return self.predictor.chains.up(cell) if self.predictor.chains else cell
 
     def divergence(self, symbol: int) -> InputError:
         return InputError(
@@ -136,11 +160,6 @@ class SentenceDistribution:
         return self.rules.with_weights(
             **{name: weight.double() for name, weight in self.rules.weights.items()}
         )
-
-    @lazy
-    def _chains(self) -> Paths | None:
-        unary = self.predictor.rules.unary
-        return Paths(unary, self.predictor.totals) if unary else None
 
     @cached_property
     def _numbers(self) -> dict[str, int]:

@@ -52,7 +52,8 @@ class LanguageModel(SentenceDistribution):
 
     def start(self) -> State:
         """The state before the first word."""
-        return State(self, (), self.predictor.first[None], ())
+        with torch.no_grad():
+            return State(self, columns=self.predictor.start())
 
     def sample(
         self,

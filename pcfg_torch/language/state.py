@@ -2,17 +2,17 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
-from math import inf
 from typing import Any
 
+import numpy as np
 import torch
 from jaxtyping import Float
 from torch import Tensor
-from torch.nn.utils.rnn import pad_sequence
 
+from pcfg_torch.kernels.prefixes.forms import Columns
 from pcfg_torch.language.distribution import SentenceDistribution
-from pcfg_torch.semirings import LOG
 
 
 @dataclass(frozen=True, eq=False)
@@ -20,37 +20,59 @@ class State:
     """It never changes, so it is its own copy: a beam advances one state by several words, which share its chart."""
 
     model: SentenceDistribution = field(repr=False)
-    words: tuple[str, ...]
-    forward: Float[Tensor, "k+1 S"] = field(repr=False)
-    columns: tuple[Float[Tensor, "start S"], ...] = field(repr=False)  # inside weights, by end
+    words: tuple[str, ...] = ()
+    tokens: tuple[int, ...] = field(default=(), repr=False)
+    columns: Columns | None = field(default=None, repr=False)  # None under a backend that has no such kernel
 
     @property
     def log_prob(self) -> Float[Tensor, ""]:
         """Of a sentence starting with these words."""
-        return self._choices()[0]
+        return self._answer(0)
 
     @property
     def next_words(self) -> Float[Tensor, " V+1"]:
         """The log-probability of each of the model's words next, and last of the end."""
-        return self.model.words_after(self._choices()[1])
+        return self.model.words_after(self._answer(1))
 
     def advance(self, word: str) -> State:
         """The state after one more word. It fills one column of the chart."""
-        model, predictor, words = self.model, self.model.predictor, (*self.words, word)
-        token = torch.tensor(model.read(words)[-1:], device=self.forward.device)
-        column = model.close(predictor.on_symbols(model.lexicon.looked_up(token)))
-        if self.columns:
-            earlier = pad_sequence(list(self.columns), padding_value=-inf).unbind()  # [start][end - 1]
-            for start in reversed(range(len(earlier))):
-                cell = model.close(predictor.rules.parents(earlier[start][start:], column))
-                column = torch.cat([cell[None], column])
-        forward = torch.cat([self.forward, predictor.step(self.forward, column)[None]])
-        return State(model, words, forward, (*self.columns, column))
+        model, words = self.model, (*self.words, word)
+        token = model.read(words)[-1]
+        columns = model.advance_columns(self.columns, token) if self.columns else None
+        return State(model, words, (*self.tokens, token), columns)
 
     def __deepcopy__(self, memo: Any) -> State:
         return self
 
-    def _choices(self) -> tuple[Tensor, Tensor]:
-        predictor = self.model.predictor
-        ended = LOG.sum(self.columns[-1][0] + predictor.rules.root, -1) if self.columns else predictor.empty
-        return predictor.choices(self.forward[-1], ended)
+    def _answer(self, part: int) -> Tensor:
+        """One of the first two parts of `Prefixes`."""
+
+        def by_whole_pass(model: SentenceDistribution) -> Tensor:
+            return model.prefixes(torch.tensor([self.tokens], dtype=torch.long))[part][0, -1]
+
+        if self.columns is None:
+            return by_whole_pass(self.model)
+        value = torch.from_numpy(np.array(self.columns[part])).to(self.model.empty.device)
+        if not (weights := self.model.trained_weights):
+            return value
+        return _WithGradientOf.apply(lambda: by_whole_pass(self.model.with_own_graph()), value, *weights)
+
+
+class _WithGradientOf(torch.autograd.Function):
+    """A known value of a function of the weights, which is run only if a gradient is taken."""
+
+    @staticmethod
+    def forward(ctx: Any, function: Callable[[], Tensor], value: Tensor, *weights: Tensor) -> Tensor:
+        ctx.function, ctx.weights = function, weights
+        return value.clone()
+
+    @staticmethod
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
+        with torch.enable_grad():
+            value = ctx.function()
+        again = torch.is_grad_enabled()
+        return (
+            None,
+            None,
+            *torch.autograd.grad(value, ctx.weights, gradient, create_graph=again, allow_unused=True),
+        )

@@ -5,7 +5,7 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from functools import cached_property
-from math import inf, log
+from math import inf
 from typing import Any
 
 import torch
@@ -13,9 +13,10 @@ from jaxtyping import Float, Int
 from torch import Tensor
 from torch.nn.functional import pad
 
-from pcfg_torch.semirings import LOG
+from pcfg_torch.kernels.prefixes.forms import Matrix
+from pcfg_torch.kernels.prefixes.products import Factor, factor, peak_of, product
+from pcfg_torch.semirings import LOG, MAX
 
-_FAINT = 1e-100  # a scaled product below this is redone in logs
 _MOST_DENSE_UNKNOWNS = 300  # a longer list of equations goes to a sparse solver
 
 Solve = Callable[[Tensor], Tensor]
@@ -25,6 +26,7 @@ class LogMatrix(ABC):
     """Float64 log-weights from rows to columns. As a graph, row i and column i are the same symbol."""
 
     shape: tuple[int, int]
+    logs: Tensor
 
     @abstractmethod
     def apply(self, vectors: Float[Tensor, "*batch rows"]) -> Float[Tensor, "*batch columns"]:
@@ -54,6 +56,10 @@ class LogMatrix(ABC):
     def path_stages(self) -> list[LogMatrix]:
         """Matrices whose (I + M₁)(I + M₂)... sums all paths. No row may sum to more than 1."""
 
+    @abstractmethod
+    def on_host(self) -> Matrix:
+        """As the CPU's kernels read it."""
+
     def relative_to(self, totals: Tensor) -> LogMatrix:
         """Each entry times its column's total over its row's. Symbols with no total drop out."""
         return self.scaled(reciprocal(totals)[: self.shape[0]], totals)
@@ -64,30 +70,16 @@ class DenseMatrix(LogMatrix):
         self.logs, self.shape = logs.double(), (logs.shape[0], logs.shape[1])
 
     @cached_property
-    def _linear(self) -> tuple[Tensor, Tensor]:
-        peaks = peak_of(self.logs, 0)[0]
+    def _factor(self) -> Factor:
         with torch.enable_grad():  # it is kept for later calls, which may want gradients
-            return (self.logs - peaks).exp(), peaks
-
-    @cached_property
-    def _support(self) -> Tensor:
-        return (self.logs > -inf).float()
-
-    @cached_property
-    def _least(self) -> float:
-        return _least(self.logs - self._linear[1])
+            return factor(self.logs, 0)
 
     def apply(self, vectors: Tensor) -> Tensor:
-        (linear, peaks), peak = self._linear, peak_of(vectors, -1)
-        product = (vectors - peak).exp() @ linear
-        faint = product < _FAINT
-        if not faint.any():
-            return product.log() + (peak + peaks)
-        result = (product.masked_fill(faint, 1).log() + (peak + peaks)).masked_fill(faint, -inf)
-        if _least(vectors - peak) + self._least > log(_FAINT):  # so the faint products have no term at all
-            return result
-        *row, column = lost = (faint & ((vectors > -inf).float() @ self._support > 0)).nonzero(as_tuple=True)
-        return result.index_put(lost, LOG.sum(vectors[tuple(row)] + self.logs.T[column], -1))
+        return product(factor(vectors, -1), self._factor)
+
+    def on_host(self) -> Matrix:
+        starts, peaks = torch.arange(self.shape[0] + 1) * self.shape[1], peak_of(self.logs, 0)
+        return Matrix.of(starts, starts[:0], self.logs - peaks, peaks)
 
     @cached_property
     def transposed(self) -> DenseMatrix:
@@ -120,6 +112,12 @@ class ListedMatrix(LogMatrix):
 
     def apply(self, vectors: Tensor) -> Tensor:
         return LOG.scatter(vectors[..., self._rows] + self.logs, self._columns, self.shape[1])
+
+    def on_host(self) -> Matrix:
+        rows, order = self._rows.sort(stable=True)
+        starts = torch.searchsorted(rows, torch.arange(self.shape[0] + 1, device=rows.device))
+        peaks = MAX.scatter(self.logs, self._columns, self.shape[1]).nan_to_num(neginf=0.0)
+        return Matrix.of(starts, self._columns[order], (self.logs - peaks[self._columns])[order], peaks)
 
     @property
     def transposed(self) -> ListedMatrix:
@@ -199,16 +197,6 @@ def widened(logs: Tensor, size: int) -> Tensor:
 def reciprocal(logs: Tensor) -> Tensor:
     """1 / x, with 1 / 0 = 0, so that dividing what is impossible leaves no NaN."""
     return (-logs).masked_fill(logs == -inf, -inf)
-
-
-def peak_of(logs: Tensor, dim: int) -> Tensor:
-    """A constant to shift by."""
-    return logs.detach().amax(dim, keepdim=True).nan_to_num(neginf=0.0)
-
-
-def _least(logs: Tensor) -> float:
-    """Among the weights that are not zero, or 0."""
-    return logs.detach().nan_to_num(neginf=0.0).min().item()
 
 
 def _log(values: Tensor) -> Tensor:

@@ -10,12 +10,16 @@ from pcfg_torch.rules import DenseRules, LowRankRules, SimpleRules, SparseRules
 KINDS = ["dense", "low-rank", "simple", "sparse"]
 
 
-def random_model(kind, binary=-3.2, device="cpu", dtype=torch.float64):
-    """Two nonterminals and two preterminals. `binary` is the typical log-weight of a binary rule."""
+def random_model(kind, binary=-3.2, device="cpu", dtype=torch.float64, spread=0):
+    """Two nonterminals and two preterminals. `binary` is the typical log-weight of a binary rule.
+
+    Each weight is lowered by about `spread` nats, some far more than others.
+    """
     generator = torch.Generator().manual_seed(0)
 
     def draw(mean, *shape):
-        return (mean + 0.7 * torch.randn(shape, generator=generator, dtype=dtype)).to(device)
+        noise = torch.randn(shape, generator=generator, dtype=dtype)
+        return (mean + 0.7 * noise - spread * noise**2).to(device)
 
     root, lexicon = draw(0, 4), draw(-1, 2, 2)
     if kind == "dense":

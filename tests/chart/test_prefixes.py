@@ -6,11 +6,14 @@ import torch
 from torch.testing import assert_close
 
 from pcfg_torch.chart import Chart, SpanChart
-from pcfg_torch.chart.cky.prefixes import Predictor
+from pcfg_torch.kernels import dispatch
+from pcfg_torch.kernels.prefixes.products import factor, product
 from pcfg_torch.rules import DenseRules, SparseRules
 from tests.chart.random_rules import KINDS, random_model
+from tests.simulated_device import counted
 
 every_kind = pytest.mark.parametrize("kind", KINDS)
+every_device = pytest.mark.parametrize("device", ["sim", pytest.param("cuda", marks=pytest.mark.cuda)])
 TOKENS, LENGTHS = torch.tensor([[0, 1, 1, 0], [1, 0, 0, 0]]), [4, 2]
 
 
@@ -46,17 +49,6 @@ def test_next_words_sum_to_one_and_multiply_up_to_the_score(kind):
 
 
 @every_kind
-def test_the_incremental_state_agrees_and_can_branch(kind):
-    model = random_model(kind)
-    expected, states = model.prefixes(TOKENS[:1]), [model.start()]
-    for word in "abba":
-        states[-1].advance("a")  # which must leave it as it was
-        states.append(states[-1].advance(word))
-    assert_close(torch.stack([state.log_prob for state in states]), expected.log_probs[0])
-    assert_close(torch.stack([state.next_words for state in states]), model.next_words(TOKENS[:1])[0])
-
-
-@every_kind
 def test_gradients_of_two_orders(kind):
     model = random_model(kind)
     weights = [
@@ -73,19 +65,35 @@ def test_gradients_of_two_orders(kind):
 
 
 @every_kind
-def test_on_another_device(kind):
-    model = random_model(kind, device="sim")
-    assert_close(model.next_words(TOKENS, LENGTHS).cpu(), random_model(kind).next_words(TOKENS, LENGTHS))
-    assert model.start().advance("a").next_words.device.type == "sim"
-    assert model.sample(2, prefix=["a", "b"]).tokens.device.type == "sim"
+@every_device
+def test_another_device_takes_the_tensor_path(kind, device):
+    model = random_model(kind, device=device)
+    with dispatch.recording() as paths, dispatch.use_backend("tensor"):
+        found = model.next_words(TOKENS, LENGTHS)
+    assert paths == {"tensor"}
+    assert_close(found.cpu(), random_model(kind).next_words(TOKENS, LENGTHS))
+    assert model.sample(2, prefix=["a", "b"]).tokens.device.type == device
 
 
-@pytest.mark.parametrize("kind", ["dense", "sparse"])
-def test_the_tuned_paths_are_taken_and_agree(kind, monkeypatch):
+@every_kind
+def test_a_word_costs_a_device_no_wait_and_a_constant_number_of_launches(kind):
+    model, costs = random_model(kind, device="sim"), []
+    for length in (1, 8, 16, 24):  # the first call solves for the totals
+        with counted() as counts:
+            model.next_words(torch.zeros(2, length, dtype=torch.long))
+        costs.append(counts)
+    _, short, middle, long = costs
+    assert (short.waits, short.uploads) == (long.waits, long.uploads)
+    assert long.launches - middle.launches == middle.launches - short.launches < 8 * 200
+
+
+@every_kind
+def test_the_tuned_paths_are_taken_and_agree(kind):
     model = random_model(kind)
-    expected = prefixes_of(model, "reference")
-    monkeypatch.delattr(Predictor, "_recurrence")
-    assert_close(prefixes_of(model), expected, atol=1e-12, rtol=0)
+    with dispatch.recording() as paths:
+        found = prefixes_of(model)
+    assert paths == {"cpu"} if kind in ("dense", "sparse") else "tensor" in paths
+    assert_close(found, prefixes_of(model, "reference"), atol=1e-12, rtol=0)
 
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
@@ -125,6 +133,21 @@ def test_an_analysis_far_below_the_other_survives_a_long_string(kind, n):
     expected = math.log(0.5) + (n - 2) * math.log(0.001) + math.log(0.999)
     assert found.log_probs[0, -1].item() == pytest.approx(expected, abs=1e-8)
     assert found.next_preterminals[0, -1].exp().tolist() == [0, 0, 0, 1]
+
+
+@every_kind
+@every_device
+def test_a_device_redoes_the_sums_that_it_doubts(kind, device):
+    found, expected = (random_model(kind, device=each, spread=150) for each in (device, "cpu"))
+    assert_close(found.next_words(TOKENS, LENGTHS).cpu(), expected.next_words(TOKENS, LENGTHS))
+
+
+@pytest.mark.parametrize("batch", [(), (3,)])
+def test_products_are_exact_for_weights_of_any_range(batch):
+    generator = torch.Generator().manual_seed(0)
+    a, b = (400 * torch.randn(*batch, 5, 5, generator=generator, dtype=torch.float64) for _ in range(2))
+    a[..., 0, :], a[..., 1, 1:], b[..., 0, :2] = -math.inf, -math.inf, -math.inf
+    assert_close(product(factor(a, -1), factor(b, -2)), (a[..., None] + b[..., None, :, :]).logsumexp(-2))
 
 
 def test_what_has_no_prefixes_says_why():

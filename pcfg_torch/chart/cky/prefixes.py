@@ -7,10 +7,11 @@ of that X summed out. With `corners`, the sum over chains of left children:
     forward[k] = (Σ_{i<k} Σ_{A,B} forward[i][A] inside[i, k, B] binary[A, B, ·]) @ corners
 """
 
-from functools import cached_property, partial
+from functools import cached_property
 from math import inf
-from typing import Any, NamedTuple
+from typing import NamedTuple, Protocol
 
+import numpy as np
 import torch
 from jaxtyping import Float
 from torch import Tensor
@@ -18,6 +19,9 @@ from torch.nn.functional import pad
 
 from pcfg_torch.chart.query import wants_gradients
 from pcfg_torch.kernels import dispatch
+from pcfg_torch.kernels.backend import Backend
+from pcfg_torch.kernels.passes import Pass, Weights
+from pcfg_torch.kernels.prefixes.forms import Columns, Forward, HostGrammar, HostJoin, Job
 from pcfg_torch.rules import Rules
 from pcfg_torch.rules.contraction import DenseContraction, SparseContraction, contraction_of
 from pcfg_torch.rules.matrices import Paths, reciprocal
@@ -25,6 +29,22 @@ from pcfg_torch.rules.totals import total_weights
 from pcfg_torch.semirings import LOG
 
 _ALL = slice(None)
+_HOST = torch.empty(0, device="cpu")
+
+
+class GrammarChart(Protocol):
+    """What prefixes read of a `Chart`."""
+
+    rules: Rules
+    weights: Weights
+    lengths: Tensor
+
+    @property
+    def inside(self) -> Tensor: ...
+    @property
+    def device_backend(self) -> Backend: ...
+    def compact_weights(self) -> Weights: ...
+    def tuned_pass(self, weights: Weights) -> Pass | None: ...
 
 
 class Prefixes(NamedTuple):
@@ -61,64 +81,68 @@ class Predictor:
     def on_symbols(self, by_preterminal: Float[Tensor, "*batch T"]) -> Float[Tensor, "*batch S"]:
         return pad(by_preterminal, (self.rules.size - by_preterminal.shape[-1], 0), value=-inf)
 
-    def step(
-        self, forward: Float[Tensor, "*batch k S"], column: Float[Tensor, "*batch k S"]
-    ) -> Float[Tensor, "*batch S"]:
-        """`forward[k]`, from those before it and the inside weights of the spans that end at k."""
-        return self.corners.down(self.rules.rights(forward, column))
-
-    def choices(self, forward: Float[Tensor, "*batch S"], ended: Tensor) -> tuple[Tensor, Tensor]:
+    def _choices(self, forward: Float[Tensor, "*batch S"], ended: Tensor) -> tuple[Tensor, Tensor]:
         """A prefix's log-probability, and what comes next. `ended` is its weight as a whole sentence."""
         weights = torch.cat([forward[..., -len(self.word_totals) :] + self.word_totals, ended[..., None]], -1)
         prefix = LOG.sum(weights, -1)
         return prefix + reciprocal(self.log_total), weights + reciprocal(prefix)[..., None]
 
-    def prefixes(self, chart: Any, rows: slice = _ALL) -> Prefixes:
+    def prefixes(self, chart: GrammarChart, rows: slice = _ALL) -> Prefixes:
         """Of a chart whose sentences `rows` have this grammar."""
-        tuned = not (wants_gradients(chart.weights) or self.first.requires_grad)
-        found = self._from_cells(chart) if tuned and rows == _ALL else None
-        forward, wholes = found or self._from_table(chart, rows, tuned)
+        job = Job(chart.lengths[rows], self.first, lambda: chart.inside[rows], self._recurrence)
+        if not (wants_gradients(chart.weights) or self.first.requires_grad):
+            if isinstance(self.rules, SparseContraction):
+                job = job._replace(sparse=lambda: self._down)
+            elif isinstance(self.rules, DenseContraction) and rows == _ALL:
+                weights = {name: weight.detach() for name, weight in chart.compact_weights().items()}
+                job = job._replace(dense=lambda: (chart.tuned_pass(weights), self._corner_matrix))
+        found = dispatch.run("prefixes", "forward", chart.device_backend, self.first, job)
+        forward, wholes, doubtful = found or self._recurrence(job.inside())
+        if doubtful is not None and doubtful.any():
+            forward[doubtful], wholes[doubtful], _ = self._recurrence(job.inside()[doubtful])
         ended = torch.cat([self.empty.expand(len(forward), 1), LOG.sum(wholes + self.rules.root, -1)], 1)
-        return Prefixes(*self.choices(forward, ended), self.log_total.expand(len(forward)))
+        return Prefixes(*self._choices(forward, ended), self.log_total.expand(len(forward)))
 
-    # Each of these gives `forward`, and the inside weights of the spans that start a sentence.
+    # A word at a time, on the host and with no gradients
 
-    def _from_table(self, chart: Any, rows: slice | Tensor, tuned: bool) -> tuple[Tensor, Tensor]:
-        inside, forward = chart.inside[rows], None
-        if tuned and isinstance(self.rules, SparseContraction):
-            lefts, parents, rules = self.rules.to_right
-            lists = [each.entries() for each in (rules, *self.corners.stages)]
-            arguments = inside, chart.lengths[rows], self.first, lefts, parents, lists
-            forward = dispatch.run("prefixes", "sparse_forward", chart.device_backend, inside, *arguments)
-        return self._recurrence(inside) if forward is None else forward, inside[:, 0, 1:].double()
+    def start(self) -> Columns:
+        parts = *self._choices(self.first, self.empty), self.first
+        return Columns(*(part.numpy(force=True) for part in parts))
 
-    def _from_cells(self, chart: Any) -> tuple[Tensor, Tensor] | None:
-        """For dense rules, writing out the table would cost more than the prefixes."""
-        if not isinstance(self.rules, DenseContraction):
-            return None
-        weights = {name: weight.detach().to(chart.dtype) for name, weight in chart.compact_weights().items()}
-        arguments = partial(chart.tuned_pass, weights), self.first, self._corner_matrix
-        if not (
-            found := dispatch.run("prefixes", "dense_forward", chart.device_backend, self.first, *arguments)
-        ):
-            return None
-        forward, wholes, doubtful = found
-        if doubtful.any():
-            forward[doubtful], wholes[doubtful] = self._from_table(chart, doubtful, tuned=False)
-        return forward, wholes
+    def advance(self, before: Columns, word: np.ndarray) -> Columns | None:
+        """`word` is its log-weight under each preterminal. None if the backend has no path for this."""
+        backend = dispatch.on_device(dispatch.resolve("auto"), _HOST.device)
+        return dispatch.run("prefixes", "advance", backend, _HOST, self._on_host, before, word)
 
-    def _recurrence(self, inside: Float[Tensor, "batch start end S"]) -> Float[Tensor, "batch n+1 S"]:
-        forward = [self.first.expand(len(inside), -1)]
+    @cached_property
+    def chains(self) -> Paths | None:
+        """Of unary rules."""
+        return Paths(self.rules.unary, self.totals) if self.rules.unary else None
+
+    def _recurrence(self, inside: Float[Tensor, "batch start end S"]) -> Forward:
+        forward = self.first.expand(len(inside), 1, -1)
         for k, column in enumerate(inside.unbind(2)[1:], 1):
-            forward.append(self.step(torch.stack(forward, 1), column[:, :k].double()))
-        return torch.stack(forward, 1)
+            after = self.corners.down(self.rules.rights(forward, column[:, :k].double()))
+            forward = torch.cat([forward, after[:, None]], 1)
+        return Forward(forward, inside[:, 0, 1:].double())
+
+    @cached_property
+    def _on_host(self) -> HostGrammar:
+        stages = [stage.transposed for stage in reversed(self.chains.stages)] if self.chains else []
+        up = self.rules.to_parent.on_host(self.rules.size, stages)
+        root, word_totals = self.rules.root.numpy(force=True), self.word_totals.numpy(force=True)
+        return HostGrammar(up, self._down, root, word_totals, self.log_total.item())
+
+    @cached_property
+    def _down(self) -> HostJoin:
+        return self.rules.to_right.on_host(self.rules.size, self.corners.stages)
 
     @cached_property
     def _corner_matrix(self) -> Float[Tensor, "S S"]:
         return self.corners.down(torch.ones_like(self.first).diag().log())
 
 
-def prefixes(chart: Any, word_totals: Float[Tensor, "*batch T"] | None = None) -> Prefixes:
+def prefixes(chart: GrammarChart, word_totals: Float[Tensor, "*batch T"] | None = None) -> Prefixes:
     """See `Chart.prefixes`."""
     weights, rules = chart.compact_weights(), chart.rules
     if "emissions" not in weights or weights.keys() - {"emissions", *rules.AXES}:

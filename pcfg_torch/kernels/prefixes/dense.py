@@ -3,18 +3,17 @@
 No factor exceeds 1, so underflow takes next to nothing from a sum. The guard vouches for sums far above that.
 """
 
-from collections.abc import Callable
 from math import exp, inf, log
-from typing import NamedTuple
 
 import numpy as np
 import torch
-from jaxtyping import Bool, Float
+from jaxtyping import Float
 from torch import Tensor
 from torch.nn.functional import pad
 
 from pcfg_torch.kernels.dense.cpu import DenseCpuPass
 from pcfg_torch.kernels.passes import Pass
+from pcfg_torch.kernels.prefixes.forms import Forward
 from pcfg_torch.kernels.runtime.cpu import array, in_parallel, kernel, rows_by_thread, without_denormals
 from pcfg_torch.kernels.runtime.simd import padded, pointer
 from pcfg_torch.kernels.runtime.small_gemm import gemm
@@ -24,18 +23,9 @@ _GROUP = 24  # sentences that share one reading of the rules
 _LN2 = log(2)
 
 
-class Forward(NamedTuple):
-    """Logs in float64. `wholes` are the inside weights of the spans that start a sentence and end at 1, 2, ..."""
-
-    forward: Float[Tensor, "batch n+1 S"]
-    wholes: Float[Tensor, "batch n S"]
-    doubtful: Bool[Tensor, " batch"]
-
-
 def dense_forward(
-    inside_pass: Callable[[], Pass | None], first: Float[Tensor, " S"], corners: Float[Tensor, "S S"]
+    inside: Pass | None, corners: Float[Tensor, "S S"], first: Float[Tensor, " S"]
 ) -> Forward | None:
-    inside = inside_pass()
     if not isinstance(inside, DenseCpuPass):
         return None
     words, lengths, size = inside.inputs["words"], inside.values.batch.lengths, inside.size
