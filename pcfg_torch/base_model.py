@@ -18,11 +18,12 @@ import torch
 from jaxtyping import Bool, Float, Int
 from torch import Tensor, nn
 
-from pcfg_torch.chart import BilexicalChart, Chart, HeadedChart, LexicalizedChart, SpanChart
+from pcfg_torch.chart import BaseChart, BilexicalChart, Chart, HeadedChart, LexicalizedChart, SpanChart
 from pcfg_torch.chart.cky.chains import by_sentence, constituent_marginals, label_marginals
 from pcfg_torch.chart.cky.labelling import NumberedSymbols
 from pcfg_torch.corpus import Cleaning, Sentence, Tree, Vocabulary
 from pcfg_torch.errors import InputError
+from pcfg_torch.kernels.budget import CACHED_NUMBERS, Footprint
 from pcfg_torch.optim.tables import Table
 
 if TYPE_CHECKING:
@@ -149,7 +150,7 @@ class Model(nn.Module):
     outputs: ClassVar[tuple[Annotation, ...]] = ("tree",)  # What `parse` fills in, and evaluation scores.
     decoders: ClassVar[tuple[str, ...]] = ("viterbi", "mbr")  # The first is the default.
     max_length: int = 500  # Longer sentences are refused before any chart is allocated.
-    batch_cells: int = 20_000  # The default budget of spans in a batch; lower it when cells are large.
+    batch_cells: int = 20_000  # Training's default budget of spans in a batch; lower it when cells are large.
     # How much of the stage is done, from 0 to 1, for whatever anneals. Training sets it.
     progress: float = 1.0
     # True if the chart weighs trees given the words, as a CRF's does; False if it gives the probability of
@@ -235,7 +236,7 @@ class Model(nn.Module):
         rows = [self.vocabulary.encode(model_input(sentence, self.settings)) for sentence in sentences]
         return Batch.pad(rows, sentences, self.device)
 
-    def forward(self, batch: Any) -> Any:
+    def forward(self, batch: Any) -> BaseChart[Any]:
         """The chart of a batch."""
         raise NotImplementedError(f"{type(self).__name__} must define forward(batch), which returns a chart")
 
@@ -254,7 +255,7 @@ class Model(nn.Module):
             return -self._gold_log_probability(self(batch), self.gold(batch))
         raise InputError(f"{type(self).__name__} has no objective {objective!r}")
 
-    def _gold_log_probability(self, chart: Any, gold: Any) -> Float[Tensor, " batch"]:
+    def _gold_log_probability(self, chart: BaseChart[Any], gold: Any) -> Float[Tensor, " batch"]:
         """Of the structure with its words, or for a discriminative model, given them."""
         if self.known_generative or any(isinstance(each, Table) and each.claimed for each in self.modules()):
             return chart.score(gold)
@@ -284,6 +285,10 @@ class Model(nn.Module):
 
     # Using. Callers set eval mode and no_grad, and batch by length. Sentences come with no tree or heads,
     # and with tags only if the model reads tags or the user asked for them to be used.
+
+    def footprint(self, decoder: str | None = None) -> Footprint:
+        """What a decoder, or else any query, holds in memory. Inference sizes its batches by it."""
+        return Footprint(span=CACHED_NUMBERS // self.batch_cells)
 
     def score(self, sentences: Sequence[Sentence]) -> Float[Tensor, " batch"]:
         """The log of the summed weight of each sentence's parses (see `scores_are_probabilities`), or `-inf`."""
@@ -315,7 +320,7 @@ class Model(nn.Module):
                         parses[row].append(Parse(parsed, score, math.exp(score - total)))
         return parses
 
-    def charts(self, sentences: Sequence[Sentence]) -> Iterator[tuple[list[int], Any]]:
+    def charts(self, sentences: Sequence[Sentence]) -> Iterator[tuple[list[int], BaseChart[Any]]]:
         """The charts that parsing reads, each with the positions of its sentences."""
         if sentences:
             yield list(range(len(sentences))), self(self.encode(sentences))
@@ -353,7 +358,7 @@ class Model(nn.Module):
         """The labels of the nodes that `annotate` makes of a symbol: none for a helper of binarization."""
         return (symbol,) if symbol else ()
 
-    def chart_labels(self, chart: Any) -> list[Sequence[str]] | None:
+    def chart_labels(self, chart: BaseChart[Any]) -> list[Sequence[str]] | None:
         """Those of each symbol of a chart; None if its spans have no symbols."""
         if not isinstance(chart, Chart | HeadedChart | LexicalizedChart | BilexicalChart):
             return None

@@ -56,7 +56,7 @@ class SvgCanvas:
 
     def __init__(self, wide: float, high: float) -> None:
         self.wide, self.high = wide, high = round(wide) + 2 * MARGIN, round(high) + 2 * MARGIN
-        self._root = ElementTree.Element(
+        self.element = ElementTree.Element(
             "svg",
             {"font-family": "monospace", "font-size": str(FONT_SIZE)},
             xmlns="http://www.w3.org/2000/svg",
@@ -71,7 +71,7 @@ class SvgCanvas:
             name.replace("_", "-"): value if isinstance(value, str) else f"{value:g}"
             for name, value in attributes.items()
         }
-        element = ElementTree.SubElement(self._root, tag, values)
+        element = ElementTree.SubElement(self.element, tag, values)
         if tooltip is not None:
             ElementTree.SubElement(element, "title").text = printable(tooltip)
         return element
@@ -82,7 +82,7 @@ class SvgCanvas:
         self.add("text", None, x=x, y=y, fill=fill, **attributes).text = printable(text)
 
     def paste(self, other: "SvgCanvas", top: int) -> None:
-        self.add("g", transform=f"translate({MARGIN} {top + MARGIN})").extend(other._root)
+        self.add("g", transform=f"translate({MARGIN} {top + MARGIN})").extend(other.element)
 
     def line(self, path: str) -> None:
         self.add("path", d=path, fill="none", stroke=LINE, stroke_width=1.2)
@@ -101,10 +101,10 @@ class SvgCanvas:
             ) from None
         font = f"{get_data_path()}/fonts/ttf/DejaVuSansMono.ttf"
         known = ft2font.FT2Font(font).get_charmap()
-        if lacking := [mark for mark in "".join(self._root.itertext()) if ord(mark) not in known]:
+        if lacking := [mark for mark in "".join(self.element.itertext()) if ord(mark) not in known]:
             message = f"a PNG shows {lacking[0]!r} as a box unless a font on this machine has it; SVG keeps it as text"
             warnings.warn(message, stacklevel=3)
         return svg_to_bytes(str(self), zoom=_ZOOM, font_files=[font], monospace_family="DejaVu Sans Mono")
 
     def __str__(self) -> str:
-        return ElementTree.tostring(self._root, encoding="unicode")
+        return ElementTree.tostring(self.element, encoding="unicode")

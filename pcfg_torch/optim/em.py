@@ -64,7 +64,7 @@ class EM(CountOptimizer):
                 state.update(updates=0, counts=table().exp())
             counts = state["counts"].lerp_(counts, (state["updates"] + 2) ** -group["decay"])
             state["updates"] += 1
-        if group.get("variational"):  # The first release's checkpoints lack the key.
+        if group["variational"]:
             table.fit_variational(counts, group["smoothing"])
             self.state[table.logits]["log_mass"] = table.log_mass
         else:

@@ -14,6 +14,7 @@ from pcfg_torch.base_model import Model
 from pcfg_torch.corpus import Cleaning
 from pcfg_torch.errors import InputError
 from pcfg_torch.files import note_input
+from pcfg_torch.storage import migrations
 from pcfg_torch.storage.kinds import KINDS, find_model_class, imported_model_class, kind_of
 from pcfg_torch.storage.tensor_files import read_tensor_file, write_tensor_file
 
@@ -88,7 +89,7 @@ def unpack(packed: Mapping[str, Any], model_class: type[Model] | None = None) ->
     model_class = model_class or _known_class(packed["kind"])
     settings, tensors = model_class.Settings.model_validate(packed["settings"]), packed["tensors"]
     with torch.random.fork_rng(devices=[]):  # Constructors draw weights that are about to be replaced.
-        model = model_class.restore(settings, packed["description"], tensors)
+        model = model_class.restore(settings, migrations.description(packed["description"]), tensors)
     if {tensor.dtype for tensor in tensors.values() if tensor.is_floating_point()} == {torch.float64}:
         model.double()
     model.load_state_dict(tensors)

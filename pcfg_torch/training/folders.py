@@ -16,11 +16,11 @@ import yaml
 from pcfg_torch.errors import InputError
 from pcfg_torch.files import check_replaceable, copy_permissions, remove_partial, write_file
 from pcfg_torch.models import Model
+from pcfg_torch.storage import migrations
 from pcfg_torch.storage.models import CHECKPOINT_FILE, MODEL_FILE, REPLACEMENT_FOLDER, make_folder, save
 from pcfg_torch.storage.tensor_files import read_tensor_file, write_tensor_file
 from pcfg_torch.training.config import Config, load_config
 from pcfg_torch.training.config.schema import TrainingConfig
-from pcfg_torch.training.optimizers import GROUPS
 from pcfg_torch.training.reporting import CURVES_FILE, HISTORY_FILE, TENSORBOARD_FOLDER, to_json
 
 CONFIG_FILE, METRICS_FILE = "config.yaml", "metrics.json"
@@ -33,9 +33,12 @@ _log = logging.getLogger(__name__)
 
 # These say where and how visibly a run goes on, not what it learns, so a resumed run may change them.
 _FREE_KEYS = {"output", "device", "backend", "training.checkpoint_seconds", "training.tensorboard"}
-# Its default has grown; the corpus's digest shows any effect.
-_FREE_KEYS.add("data.cleaning.punctuation_tags")
-_FIRST_BIASES = {"model.ending_bias": 0.3, "model.right_bias": 0.1}  # Of the first release's neural.yaml.
+_WHOLE = (
+    "curriculum",
+    "split",
+    "scheduler",
+    "biases",
+)  # Sections that may be null are compared as one value.
 
 
 @contextmanager
@@ -86,27 +89,17 @@ def _lock(folder: Path) -> filelock.BaseFileLock | None:
             return each
         except filelock.Timeout:  # which is an OSError too
             raise
-        except (
-            OSError,
-            NotImplementedError,
-        ):  # The file system has no such lock, or the folder is read-only.
+        except (OSError, NotImplementedError):  # There is no such lock here, or the folder is read-only.
             continue
     return None
 
 
-def as_begun(config: Config, path: Path) -> Config:
-    """The config to resume with. A run keeps the protocol or biases that its release's shipped config had."""
-    with suppress(OSError, yaml.YAMLError, LookupError, TypeError):  # `RunFolder` reports these.
-        stored = yaml.safe_load((path / CONFIG_FILE).read_bytes())
-        if (stored["evaluation"]["protocol"], config.evaluation.protocol) == ("evalb", "labelled"):
-            config = load_config(config, {"evaluation.protocol": "evalb"})
-        if (
-            "biases" not in stored["model"]
-            and config.model["biases"] == load_config("neural").model["biases"]
-        ):
-            first = {key: config.model.get(key.removeprefix("model."), x) for key, x in _FIRST_BIASES.items()}
-            return load_config(config, {"model.biases": None, **first})
-    return config
+def config_to_resume(config: Config, path: Path) -> Config:
+    """The config, less what an upgrade has changed in it since the run began."""
+    if (stored := _stored_config(path)) is None:  # `RunFolder` reports this.
+        return config
+    given = dict(_flatten(config.model_dump()))
+    return load_config(config, migrations.as_begun(stored, given, load_config("neural").model["biases"]))
 
 
 class RunFolder:
@@ -115,7 +108,7 @@ class RunFolder:
     A run that overwrites another works in a subfolder until it has finished. `path` is where it works.
     """
 
-    def __init__(self, path: Path, config: Mapping[str, Any], overwrite: bool, resume: bool) -> None:
+    def __init__(self, path: Path, config: Config, overwrite: bool, resume: bool) -> None:
         if overwrite and resume:
             raise InputError("choose one of --overwrite and --resume")
         used = any(
@@ -159,7 +152,7 @@ class RunFolder:
             raise InputError(
                 "the corpus has changed since this checkpoint; restore it, or use --overwrite", self.path
             )
-        return checkpoint["state"]
+        return migrations.checkpoint(checkpoint["state"])
 
     def write_checkpoint(self, state: Any, corpus: str) -> None:
         self._begin()
@@ -183,27 +176,17 @@ class RunFolder:
         if not self._begun:
             make_folder(self.path)
             _clear(self.path)
-            text = yaml.safe_dump(dict(self.config), sort_keys=False, allow_unicode=True)
-            write_file(self.path / CONFIG_FILE, text, "config")
+            write_file(self.path / CONFIG_FILE, self.config.to_yaml(), "config")
             self._begun = True
 
     def _check_same_config(self) -> None:
-        try:
-            old = dict(_flatten(yaml.safe_load((self.path / CONFIG_FILE).read_bytes())))
-        except (OSError, yaml.YAMLError, AttributeError):
-            raise InputError(
-                f"cannot resume without the run's {CONFIG_FILE}; use --overwrite", self.path
-            ) from None
-        new = dict(_flatten(self.config))
-        # A key that only one side has came with another version of pcfg_torch or torch. The run went as if
-        # the newer ones had their defaults.
-        newer = {"training": TrainingConfig().model_dump(), "data": {"repeats": "all"}}
-        newer |= {"optimizer": {GROUPS: None, "variational": False}, "model": {"biases": None}}
-        unset = dict.fromkeys(_FIRST_BIASES, None if "model.biases" in old else 0.0)
-        old, new = dict(_flatten(newer)) | unset | old, unset | new
-        changed = [key for key in new if key in old and old[key] != new[key] and key not in _FREE_KEYS]
-        if changed:
-            changes = ", ".join(f"{key} was {old[key]!r} and is now {new[key]!r}" for key in changed)
+        if (stored := _stored_config(self.path)) is None:
+            raise InputError(f"cannot resume without the run's {CONFIG_FILE}; use --overwrite", self.path)
+        defaults = dict(_flatten(TrainingConfig().model_dump(), "training."))
+        found = migrations.changes(stored, dict(_flatten(self.config.resolved())), defaults).items()
+        if changes := ", ".join(
+            f"{key} was {old!r} and is now {new!r}" for key, (old, new) in found if key not in _FREE_KEYS
+        ):
             raise InputError(
                 f"cannot resume with another config: {changes}; undo that, give this folder's {CONFIG_FILE} "
                 "as the config, or use --overwrite",
@@ -242,14 +225,15 @@ def _discard_replacement(folder: Path) -> None:
         replacement.rmdir()
 
 
+def _stored_config(folder: Path) -> dict[str, Any] | None:
+    with suppress(OSError, yaml.YAMLError, AttributeError):
+        return dict(_flatten(yaml.safe_load((folder / CONFIG_FILE).read_bytes())))
+    return None
+
+
 def _flatten(section: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
     for key, value in section.items():
-        if isinstance(value, dict) and key not in (
-            "curriculum",
-            "split",
-            "scheduler",
-            "biases",
-        ):  # These may be null.
+        if isinstance(value, dict) and key not in _WHOLE:
             yield from _flatten(value, f"{prefix}{key}.")
         else:
             yield f"{prefix}{key}", value

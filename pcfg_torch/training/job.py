@@ -44,7 +44,7 @@ class Job:
 
 @dataclass
 class Position:
-    """How far a stage has come. Checkpoints store these names, and older ones lack some."""
+    """How far a stage has come. Checkpoints store these names."""
 
     epoch: int = 0
     step: int = 0  # Within the epoch.
@@ -68,7 +68,7 @@ class Position:
 
     @classmethod
     def restore(cls, state: Mapping[str, Any]) -> Self:
-        totals = {name: Totals.restore(state[name]) for name in ("totals", "recent") if name in state}
+        totals = {name: Totals(**copy.deepcopy(state[name])) for name in ("totals", "recent")}
         fields: dict[str, Any] = {**state, **totals}
         return cls(**fields)
 

@@ -52,14 +52,14 @@ class Trial:
 
     def resume(self, state: Mapping[str, Any]) -> None:
         self.stage_index, self.epochs_done, self.summary = state["stage"], state["epochs"], state["summary"]
-        self.steps_done, self.checks_done = state.get("steps", 0), state.get("checks", self.epochs_done)
+        self.steps_done, self.checks_done = state["steps"], state["checks"]
         if state["position"]:
             self.position, learner = Position.restore(state["position"]), self._start_learner()
             self.model.progress = self.position.progress
             learner.optimizer.load_state_dict(state["optimizer"])
-            if "schedule" in state:  # The first release had neither.
+            if state["schedule"]:
                 self._schedule.load_state_dict(state["schedule"])
-            if state.get("scaler"):
+            if state["scaler"]:
                 learner.scaler.load_state_dict(state["scaler"])
 
     def run(self, checkpoint: Callable[[bool], None], until: int | None = None) -> None:

@@ -46,7 +46,7 @@ class Restarts:
             try:
                 if state:
                     self.summaries, self.best = state["summaries"], state["best"]
-                    load_states(self.job.callbacks, state.get("callbacks", {}))
+                    load_states(self.job.callbacks, state["callbacks"])
                     self.job.reporter.replay(state["history"])
                     self.trial = state["trial"] and self._resume(state["trial"])
                 return self._run()

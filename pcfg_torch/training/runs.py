@@ -22,8 +22,8 @@ from pcfg_torch.storage.models import load
 from pcfg_torch.training import distributed
 from pcfg_torch.training.callbacks import Callback, make_callbacks
 from pcfg_torch.training.config.files import ConfigLike, Overrides, load_config
-from pcfg_torch.training.config.schema import Config, expand
-from pcfg_torch.training.folders import RunFolder, as_begun, claim
+from pcfg_torch.training.config.schema import Config
+from pcfg_torch.training.folders import RunFolder, claim, config_to_resume
 from pcfg_torch.training.job import Job
 from pcfg_torch.training.pretrained import start_from_pretrained
 from pcfg_torch.training.reporting import CURVES_FILE, Reporter, Row, plot_curves
@@ -71,16 +71,12 @@ def train(
     config = load_config(config, overrides)
     if config.grid:
         raise InputError("this config has a grid or several seeds; run it with sweep")
-    if config.data.cleaning == Cleaning() != (own := config.model_class().cleaning):
-        config = load_config(config, {"data.cleaning": own.model_dump(exclude_defaults=True)})
-    path = Path(expand(config.output)).expanduser() if config.output else None
-    if path and resume:
-        config = as_begun(config, path)
+    config, path = settled(config, resume), config.folder()
     with distributed.process_group(config.device) as device, ExitStack() as stack:
         stack.enter_context(dispatch.use_backend(dispatch.resolve(config.backend)))
         if path:
             distributed.in_first(lambda: stack.enter_context(claim(path)))
-        folder = RunFolder(path, config.resolved(), overwrite, resume) if path else None
+        folder = RunFolder(path, config, overwrite, resume) if path else None
         finished = folder and folder.finished()
         distributed.wait_for_all()  # Every process has looked at the folder before the first writes to it.
         if path and finished:
@@ -92,6 +88,13 @@ def train(
         if folder:
             distributed.in_first(lambda: folder.finish(metrics))
         return Run(config, model, distributed.share_json(metrics), reporter.history, path)
+
+
+def settled(config: Config, resume: bool) -> Config:
+    """The config as its run folder holds it: with the model class's cleaning, unless it has its own."""
+    if config.data.cleaning == Cleaning() != (own := config.model_class().cleaning):
+        config = load_config(config, {"data.cleaning": own.model_dump(exclude_defaults=True)})
+    return config_to_resume(config, path) if resume and (path := config.folder()) else config
 
 
 def fit(
@@ -173,13 +176,11 @@ def _train(
                 with reporter.task(f"scoring {split}", len(sentences)) as advance:
                     scores = _evaluate(config, trial.model, sentences, config.evaluation.likelihood, advance)
                     if protocol := scores.pop("protocol", None):  # Both splits are scored alike.
-                        metrics["protocol"], config = (
-                            protocol,
-                            load_config(config, {"evaluation.protocol": protocol}),
-                        )
+                        metrics["protocol"] = protocol
+                        config = load_config(config, {"evaluation.protocol": protocol})
                     metrics[split] = scores
                     metrics["baselines"][split] = baselines_for(trial.model, sentences, metrics["protocol"])
-    epochs = [row for row in reporter.history if "words" in row]  # The first release did not count them.
+    epochs = [row for row in reporter.history if "words" in row]
     words, seconds = (sum(row[key] for row in epochs) for key in ("words", "seconds"))
     training_paths = {path for row in epochs for path in row["paths"]}
     metrics["paths"] = {"train": sorted(training_paths), "scoring": sorted(scoring_paths)}

@@ -9,6 +9,7 @@ import statistics
 import sys
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -18,10 +19,10 @@ from pcfg_torch.inference import SentenceLike
 from pcfg_torch.training import distributed
 from pcfg_torch.training.callbacks import Callback
 from pcfg_torch.training.config.files import ConfigLike, Overrides, load_config
-from pcfg_torch.training.config.schema import Config, expand
+from pcfg_torch.training.config.schema import Config
 from pcfg_torch.training.folders import RunFolder
 from pcfg_torch.training.reporting import CURVES_FILE, plot_curves, to_json
-from pcfg_torch.training.runs import train
+from pcfg_torch.training.runs import settled, train
 from pcfg_torch.training.summaries import MEASURES, format_table, measure
 
 
@@ -39,20 +40,12 @@ class Sweep:
     rows: list[dict[str, Any]]
 
     def __repr__(self) -> str:
-        return format_table(
-            [
-                {
-                    key: json.dumps(value, ensure_ascii=False).strip('"')
-                    for key, value in row["settings"].items()
-                }
-                | {"runs": row["runs"]}
-                | {
-                    name: _cell(score, 4 if name == "train loss" else 2)
-                    for name, score in row["scores"].items()
-                }
-                for row in self.rows
-            ]
-        )
+        table = []
+        for row in self.rows:
+            settings = {k: json.dumps(v, ensure_ascii=False).strip('"') for k, v in row["settings"].items()}
+            scores = {k: _cell(v, 4 if k == "train loss" else 2) for k, v in row["scores"].items()}
+            table.append({**settings, "runs": row["runs"], **scores})
+        return format_table(table)
 
 
 def sweep(
@@ -67,26 +60,20 @@ def sweep(
 ) -> Sweep:
     """Train every combination in the config's `grid`, each in a folder under `output`. See `train`."""
     config = load_config(config, overrides)
-    root = Path(expand(config.output)).expanduser() if config.output else None
+    root = config.folder()
     members = _members(config, root)  # Every config and folder is checked before the first run starts.
     for _, member in members.values():
         if member.output:
-            RunFolder(Path(member.output), member.resolved(), overwrite, resume)
+            RunFolder(Path(member.output), settled(member, resume), overwrite, resume)
     sentences = {split: list(values) for split, values in (data or {}).items()}
     runs, histories = [], {}
+    run_one = partial(train, overwrite=overwrite, resume=resume, progress=progress, callbacks=callbacks)
     with distributed.process_group(config.device):
         first = distributed.rank() == 0
         for number, (name, (settings, member)) in enumerate(members.items(), 1):
             if progress and first:
                 print(f"run {number} of {len(members)}: {name}", file=sys.stderr)
-            run = train(
-                member,
-                data=sentences,
-                overwrite=overwrite,
-                resume=resume,
-                progress=progress,
-                callbacks=callbacks,
-            )
+            run = run_one(member, data=sentences)
             runs.append({"settings": settings, "folder": member.output, "metrics": run.metrics})
             histories[name] = run.history
     rows = _summarize(runs)

@@ -1,10 +1,9 @@
 """Losses summed over sentences and processes, and the figures that are reported from them."""
 
-import copy
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Self
+from typing import Self
 
 from pcfg_torch.corpus import Sentence
 from pcfg_torch.training import distributed
@@ -42,12 +41,6 @@ class Totals:
             math.nan if nll is None else total(nll),
             {name: total(values) for name, values in (terms or {}).items()},
         )
-
-    @classmethod
-    def restore(cls, stored: Mapping[str, Any]) -> Self:
-        return cls(
-            **{"nll": stored["loss"], **copy.deepcopy(stored)}
-        )  # The first release knew no other loss.
 
     def __iadd__(self, other: "Totals") -> Self:
         self.loss += other.loss

@@ -119,6 +119,11 @@ def test_a_run_begun_when_the_shipped_protocol_was_evalb_resumes(pcfg):
     )
 
 
+def test_a_sweep_begun_when_the_shipped_protocol_was_evalb_resumes(pcfg):
+    first = pcfg("train", "mle", *OWN_DATA, "seed=0,1", "evaluation.protocol=evalb")
+    assert pcfg("train", "mle", *OWN_DATA, "seed=0,1", "--resume").out == first.out
+
+
 def test_seeds_and_grids_give_one_table(pcfg):
     grid = ["seed=0,1", "grid.model.nonterminals=[2,3]", "training.epochs=1", "training.restarts=1"]
     rows = pcfg("train", "em", *OWN_DATA, *grid).lines[2:]

@@ -60,6 +60,7 @@ def test_mistakes_are_named(override, message):
         (b"model: pcfg # caf\xe9\n", "save the config as UTF-8"),
         pytest.param(b"model: " + b"[" * 5000 + b"]" * 5000, "line 1: .*more than 50 levels deep", id="deep"),
         (b"model: &a {kind: *a}", "line 1: .*levels deep"),
+        (b"extends: EM", "extends EM: no such config file. Did you mean em"),
         (b"", "must be a mapping"),
         (b"seed: 1", "the key model is missing"),
         (b"model: !!python/name:os.getcwd", "not valid YAML"),

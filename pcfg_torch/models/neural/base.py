@@ -22,6 +22,7 @@ from pcfg_torch.models.biases.spans import SidedSettings
 from pcfg_torch.models.neural import statistics
 from pcfg_torch.models.neural.layers import Scorer
 from pcfg_torch.models.rewards.objective import ENTROPY_WEIGHT, SpanRewards
+from pcfg_torch.storage.migrations import move_ending_scores
 
 _SYMBOL_NORM, _WORD_NORM = 4.0, 3.0  # Of the distributional start: sharp classes that still overlap.
 _MOST_EXPORTED_RULES = 10_000_000
@@ -85,7 +86,7 @@ class NeuralGrammar(BiasedModel):
         self.rewards: SpanRewards | None = None
         if settings.rewards:
             self.rewards = SpanRewards(settings.rewards, settings.reward_weight, settings.entropy_weight)
-        self.register_load_state_dict_pre_hook(_move_ending_scores)
+        self.register_load_state_dict_pre_hook(move_ending_scores)
 
     # Weights. `latent` is None unless each sentence has a grammar of its own.
 
@@ -218,13 +219,6 @@ class NeuralGrammar(BiasedModel):
 
     def language_model(self, latent: Tensor | None = None) -> LanguageModel:
         return LanguageModel(self.rules(latent), self.lexicon(latent), self.vocabulary, self.symbols())
-
-
-def _move_ending_scores(model: NeuralGrammar, tensors: dict[str, Tensor], prefix: str, *_: Any) -> None:
-    """The first release stored these beside the weights, whether or not it used them."""
-    scores = tensors.pop(f"{prefix}ending_scores", None)
-    if scores is not None and "edges" in model.biases:
-        tensors[prefix + _EDGES] = scores
 
 
 def beside(

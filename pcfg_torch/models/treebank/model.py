@@ -92,7 +92,7 @@ class TreebankPCFG(TreebankParser):
     @classmethod
     def restore(cls, settings: Any, description: Mapping[str, Any], tensors: Mapping[str, Tensor]) -> Self:
         head_rules = HeadRules(description["head_rules"])
-        transform = settings.transform(description["split_words"], head_rules, description.get("own_tags"))
+        transform = settings.transform(description["split_words"], head_rules, description["own_tags"])
         inventory = Inventory(**description["inventory"])
         fallback = description["fallback"] and TreebankPCFG.restore(
             settings.barest(), description["fallback"], tensors

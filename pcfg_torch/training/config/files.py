@@ -85,7 +85,11 @@ def _inherit(raw: dict[str, Any], folder: Path, children: tuple[Path, ...]) -> d
     beside = [path for path in (folder / str(name), folder / f"{name}.yaml") if path.is_file()]
     # A user's em.yaml may extend the shipped em.
     parent = next((path for path in beside if path.resolve() not in children[-1:]), None)
-    inherited = _read(parent or find_config(str(name)), children)
+    try:
+        parent = parent or find_config(str(name))
+    except InputError as error:
+        raise InputError(f"extends {error}", *children[-1:]) from None
+    inherited = _read(parent, children)
     inherited.pop("output", None)  # Two configs must not share a run folder by accident.
     return _merge(inherited, raw)
 

@@ -2,6 +2,7 @@
 
 import json
 import os
+from pathlib import Path
 from typing import Annotated, Any, Literal
 
 import yaml
@@ -185,6 +186,9 @@ class Config(Section):
 
     def model_class(self) -> type[Model]:
         return find_model_class(self.model["kind"])
+
+    def folder(self) -> Path | None:
+        return Path(expand(self.output)).expanduser() if self.output else None
 
     def settings(self) -> Any:
         """The `model` section as its class's `Settings`."""
