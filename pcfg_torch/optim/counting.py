@@ -51,6 +51,7 @@ class CountOptimizer(Optimizer):
             if tables is None:
                 self.release()
         super().__setstate__(state)
+        self.param_groups = [self.defaults | group for group in self.param_groups]
 
     def _hold(self, tables: dict[int, Table]) -> None:
         self._tables = tables

@@ -47,9 +47,6 @@ def _trial(stored: Stored) -> Stored:
     if position := trial["position"]:
         totals = {"nll": position["totals"]["loss"], **position["totals"]}
         trial["position"] = {"recent": {}, **position, "totals": totals}
-        for group in trial["optimizer"]["param_groups"]:
-            if "stepwise" in group:
-                group.setdefault("variational", False)
     return trial
 
 
