@@ -4,10 +4,12 @@ from collections.abc import Callable
 from functools import partial
 from math import inf
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
+from pcfg_torch.kernels.logs import picked
 from pcfg_torch.kernels.splits import children, spans_of
 from pcfg_torch.kernels.walks.forms import FilledChart, Found, Lists, Pairs, Parsing, Ranks
 from pcfg_torch.kernels.walks.walkers import Product, Walkers
@@ -25,16 +27,24 @@ def max_product(a: Tensor, b: Tensor) -> Tensor:
 
 
 def join_listed(rules: Lists, cells: Tensor) -> Join:
-    pairs, pair_of_rule = rules.binary_list.child_pairs
-    first, second, pair, parent = (
+    """A child that spans only single words settles the split, as it does in most of a treebank's rules."""
+    (pairs, pair_of_rule), parents = rules.binary_list.child_pairs, rules.binary_list.rows[:, 0]
+    is_wide = np.isin(pairs, np.append(parents, rules.unary_list.rows[:, 0]))
+    kinds = np.where(is_wide[:, 0], 1 + is_wide[:, 1], 0)
+    places = kinds.argsort(kind="stable").argsort()[pair_of_rule]
+    first, last, any_split, pair, parent = (
         torch.as_tensor(array, device=cells.device)
-        for array in (*pairs.T, pair_of_rule, rules.binary_list.rows[:, 0])
+        for array in (*(pairs[kinds == kind].T for kind in range(3)), places, parents)
     )
 
     def join(width: int) -> Tensor:
         left, right = children(cells, width)
-        best = left[..., first].add_(right[..., second]).amax(2)
-        return MAX.scatter(best[..., pair] + rules.binary[:, None], parent, cells.shape[3])
+        terms = [
+            picked(left[:, :, splits], own[0]).add_(picked(right[:, :, splits], own[1]))
+            for splits, own in ((0, first), (-1, last), (slice(None), any_split))
+        ]
+        best = torch.cat([*terms[:2], terms[2].amax(2)], -1)
+        return MAX.scatter(picked(best, pair).add_(rules.binary[:, None]), parent, cells.shape[3])
 
     return join
 

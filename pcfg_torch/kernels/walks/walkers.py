@@ -107,10 +107,11 @@ class Walkers:
 
     # Steps
 
-    def _next(self, step: int) -> tuple[Tensor, ...]:
+    def _next(self, step: int, has_unary: Tensor | None = None) -> tuple[Tensor, ...]:
         """Note each derivation's widest open span as a node, and return views of that."""
         state = self.state[: self.active]
-        widest = state[:, :, : self.longest, 2].argmax(-1)
+        symbols, _, widths = state[:, :, : self.longest].unbind(-1)
+        widest = (widths if has_unary is None else has_unary[symbols].add_(widths).mul_(widths)).argmax(-1)
         node = state[:, :, self.longest + step]
         return node.copy_(state.gather(2, widest[..., None, None].expand(-1, -1, 1, 3))[:, :, 0]).unbind(-1)
 
@@ -186,13 +187,17 @@ class Walkers:
         return first + second + self._own(binary.weights, places)[..., None]
 
     def _walk_with_chains(self) -> Found:
-        """A step takes a binary rule, a unary one or a word. Chains have no bound, so steps come in rounds."""
+        """A step takes a binary rule, a unary one or a word. Chains have no bound, so steps come in rounds.
+
+        A word under a symbol with no unary rule has no choice left, so it needs no step, and comes last.
+        """
         (binary, unary), words, rows = self.lists, self.parsing.words, self.rows
-        words, done, steps = pad(words, (self.parsing.tags.start, 0), value=-inf), 0, 3 * self.longest
+        words, done, steps = pad(words, (self.parsing.tags.start, 0), value=-inf), 0, self.longest + 4
+        has_unary = unary.bounds.diff().clamp_(max=1)
         while True:
             self.state = pad(self.state, (0, 0, 0, self.longest + steps - self.state.shape[2]))
             for step in range(done, steps):
-                symbol, start, width = self._next(step)
+                symbol, start, width = self._next(step, has_unary)
                 by_rule = self._score_listed(symbol, *self._children(start, width, self.longest))
                 places, span = unary.of(symbol), (rows, start, start + width)
                 below = self.tables.bare[*(index[..., None] for index in span), unary.children[places, 0]]
@@ -206,9 +211,10 @@ class Walkers:
                 only = (unary.chosen(symbol, choice - 1)[0], start, width * (choice > 0))
                 two = (first, start, split, second, start + split, width - split)
                 self._open(torch.where(splits[..., None], torch.stack(two, -1), torch.stack(only * 2, -1)))
-            if not (state := self._fetch())[:, :, : self.longest, 2].any():
-                return self._found(state)
-            done, steps = steps, 2 * steps
+            symbols, _, widths = self.state[:, :, : self.longest].unbind(-1)
+            if not (((has_unary[symbols] + widths) * widths > 1).any(-1) & (self.lead > -inf)).any():
+                return self._found(np.roll(self._fetch(), -self.longest, 2))
+            done, steps = steps, steps + 4 + steps // 4
 
     # The result
 
