@@ -19,6 +19,7 @@ from experiments.report import Report, Row
 from pcfg_torch.chart import SpanTree
 from pcfg_torch.corpus import Cleaning, Sentence, read
 from pcfg_torch.grammars import Grammar, Rule, Word, to_nltk
+from pcfg_torch.kernels import budget
 from pcfg_torch.locations import data_folder
 from pcfg_torch.models.treebank import TreebankPCFG, TreebankSettings
 from pcfg_torch.training import fit
@@ -34,8 +35,8 @@ def timed(work: Callable[[], Any]) -> tuple[Any, float]:
 def our_trees(model: TreebankPCFG, sentences: Sequence[Sentence]) -> list[SpanTree | None]:
     """From words, so our time includes the look-up of emissions, which the peers are spared."""
     trees: dict[int, SpanTree | None] = {}
-    for rows, chart in model.charts(sentences):
-        trees.update(zip(rows, chart.viterbi(), strict=True))
+    for rows in budget.batches(list(map(len, sentences)), model.footprint("viterbi"), model.device):
+        trees.update(zip(rows, model.chart([sentences[row] for row in rows]).viterbi(), strict=True))
     return [trees[row] for row in range(len(sentences))]
 
 

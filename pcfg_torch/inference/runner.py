@@ -5,21 +5,24 @@ import math
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import islice
+from operator import attrgetter
 from typing import Any
 
 import torch
 
 from pcfg_torch.base_model import Model, Parse, model_input
-from pcfg_torch.corpus import Sentence, batch_by_length, flat_tree
+from pcfg_torch.corpus import Sentence, flat_tree
 from pcfg_torch.corpus.punctuation import real_words
 from pcfg_torch.corpus.restoring import UNKNOWN_TAG
 from pcfg_torch.errors import InputError
+from pcfg_torch.kernels import budget
 from pcfg_torch.models.treebank.parser import TreebankParser
 
 _log = logging.getLogger(__name__)
 
 # The first few failures get a warning each, then only those with a new cause; the rest are just counted.
 _NAMED, _CAUSES = 5, 100
+_annotation = attrgetter("tags", "tree", "heads", "relations", "xpos", "conllu", "columns")
 _DERIVATIONS_A_PARSE = 64  # How far to look for distinct analyses where derivations repeat them.
 
 
@@ -35,6 +38,8 @@ class Failures:
 
 def visible(sentence: Sentence, annotations: Collection[str]) -> Sentence:
     """The sentence with no annotation but what is named, so that a model cannot see the rest."""
+    if not any(_annotation(sentence)) and not any(_annotation(sentence.original or sentence)):
+        return sentence
     shown = {name: getattr(sentence, name) for name in annotations}
     if sentence.original is not None:  # Its words say where the punctuation was.
         shown |= {"original": Sentence(sentence.original.words), "kept": sentence.kept}
@@ -60,7 +65,7 @@ class Runner:
 
     def parse(self, sentences: Iterable[Sentence], decoder: str) -> Iterator[tuple[Sentence, Sentence]]:
         failures = self.failures
-        for sentence, result in self.stream(sentences, lambda batch: self._parses(batch, decoder)):
+        for sentence, result in self.stream(sentences, lambda batch: self._parses(batch, decoder), decoder):
             parsed, by_fallback = result if isinstance(result, tuple) else (self._flat(sentence), False)
             failures.fallback += by_fallback
             yield sentence, parsed
@@ -71,13 +76,11 @@ class Runner:
 
     def _parses(self, batch: Sequence[Sentence], decoder: str) -> list[tuple[Sentence, bool] | None]:
         """Each parse, with whether the fallback grammar made it."""
-        if not isinstance(model := self.model, TreebankParser) or model.fallback is None:
-            return [None if each is None else (each, False) for each in self.model.parse(batch, decoder)]
-        own = model.parse(batch, decoder, fallback=False)
-        failed = [sentence for sentence, found in zip(batch, own, strict=True) if found is None]
-        retried = iter(model.parse(failed, decoder) if failed else ())
-        parses = ((next(retried), True) if found is None else (found, False) for found in own)
-        return [None if found is None else (found, by_fallback) for found, by_fallback in parses]
+        if isinstance(self.model, TreebankParser):
+            found = self.model.parse_noting_fallback(batch, decoder)
+        else:
+            found = [(each, False) for each in self.model.parse(batch, decoder)]
+        return [None if each is None else (each, by_fallback) for each, by_fallback in found]
 
     def nbest(self, sentences: Iterable[Sentence], k: int) -> Iterator[tuple[Sentence, list[Parse]]]:
         for sentence, result in self.stream(sentences, lambda batch: self._ranked(batch, k)):
@@ -108,17 +111,24 @@ class Runner:
         self._summarize("scored -inf (no parse) or nan (too long)")
 
     def stream(
-        self, sentences: Iterable[Sentence], run: Callable[[Sequence[Sentence]], Iterable[Any]]
+        self,
+        sentences: Iterable[Sentence],
+        run: Callable[[Sequence[Sentence]], Iterable[Any]],
+        decoder: str | None = None,
     ) -> Iterator[tuple[Sentence, Any]]:
         """Each sentence with its result: None for no parse, and a `MemoryError` if it was too long."""
         limit, stream = self.max_length or self.model.max_length, iter(sentences)
         shortest = 0 if getattr(self.model, "derives_empty", False) else 1
         too_long = MemoryError(f"it is over the limit of {limit}; see --max-length (training.length_limit)")
+        with torch.no_grad():
+            footprint = self.model.footprint(decoder)
         while True:
             chunk, error = self._read_window(stream)
             results: list[Any] = [too_long if len(sentence) > limit else None for sentence, _ in chunk]
             tried = [index for index, (sentence, _) in enumerate(chunk) if shortest <= len(sentence) <= limit]
-            for group in batch_by_length([len(chunk[index][0]) for index in tried], self.model.batch_cells):
+            for group in budget.batches(
+                [len(chunk[index][0]) for index in tried], footprint, self.model.device
+            ):
                 batch = [chunk[tried[index]][1] for index in group]
                 for index, result in zip(group, self._attempt(batch, run), strict=True):
                     results[tried[index]] = result

@@ -8,7 +8,7 @@ import torch
 
 from pcfg_torch.corpus.batching import batch_by_length, chart_cells
 
-CACHED_NUMBERS = 2**24  # A CPU is no faster for larger batches.
+CACHED_NUMBERS = 2**24  # for each thread of a CPU, which is no faster for larger batches
 _DEFAULT_CPU_GB, _UNKNOWN_DEVICE_GB = 16.0, 4.0
 _BYTES = 8  # for each number: float32, and as much again to spare
 
@@ -41,7 +41,8 @@ def free_bytes(device: torch.device) -> float:
 def most_numbers(device: torch.device, shared: int = 0) -> int:
     """How many to work on at once, beside `shared` ones. A CPU takes enough to repay computing those."""
     fitting = free_bytes(device) / _BYTES - shared
-    return max(1, int(min(fitting, CACHED_NUMBERS + 2 * shared) if device.type == "cpu" else fitting))
+    useful = CACHED_NUMBERS * torch.get_num_threads() + 2 * shared if device.type == "cpu" else fitting
+    return max(1, int(min(fitting, useful)))
 
 
 def batches(lengths: Sequence[int], footprint: Footprint, device: torch.device) -> list[list[int]]:

@@ -12,6 +12,7 @@ from pcfg_torch.base_model import Model
 from pcfg_torch.chart import DependencyChart, SpanChart
 from pcfg_torch.corpus import Sentence
 from pcfg_torch.errors import InputError
+from pcfg_torch.kernels.budget import Footprint
 from pcfg_torch.models.ccm.model import unlabelled_tree
 
 _MAY_DIFFER = ("min_length", "max_length", "punctuation_tags")  # The first member's tags count.
@@ -41,7 +42,9 @@ class Ensemble(Model):
             raise InputError("models can be averaged only if all give trees, or all give heads")
         self.outputs = outputs  # type: ignore[misc, assignment]
         self.max_length = min(each.max_length for each in models)
-        self.batch_cells = min(each.batch_cells for each in models)
+
+    def footprint(self, decoder: str | None = None) -> Footprint:
+        return Footprint(*map(max, zip(*(each.footprint() for each in self.members), strict=True)))
 
     def span_marginals(self, sentences: Sequence[Sentence]) -> Float[Tensor, "batch start end"]:
         return torch.stack([each.span_marginals(sentences).float() for each in self.members]).mean(0)

@@ -19,6 +19,7 @@ from pcfg_torch.chart.chain import ChainChart, Labels
 from pcfg_torch.chart.inputs import require_memory
 from pcfg_torch.corpus import Sentence, Vocabulary, read
 from pcfg_torch.errors import InputError
+from pcfg_torch.kernels.budget import Footprint
 from pcfg_torch.models.lexical.unknown_words import RARE_COUNT, Terminals
 from pcfg_torch.optim.tables import Table
 
@@ -151,6 +152,11 @@ class HMM(Model):
             start=table[-1, batch.candidates[:, 0]],
             end=table[last, self.edge].view(size, *[places] * order),
             order=order,
+        )
+
+    def footprint(self, decoder: str | None = None) -> Footprint:
+        return Footprint(
+            word=8 * self.tag_lists.shape[1] ** (self.settings.order + 1), batch=self.emissions.logits.numel()
         )
 
     def gold(self, batch: CandidateBatch) -> list[Labels | None]:

@@ -8,6 +8,7 @@ from typing import Any
 from pcfg_torch.errors import InputError
 from pcfg_torch.kernels import dispatch
 from pcfg_torch.models import Data, Model
+from pcfg_torch.models.treebank import TreebankPCFG
 from pcfg_torch.optim import MLE
 from pcfg_torch.optim.tables import Table, tempered
 from pcfg_torch.storage.models import pack
@@ -21,6 +22,10 @@ from pcfg_torch.training.steps import Learner, measure
 from pcfg_torch.training.totals import Totals
 
 Figures = dict[str, Any]
+
+_COUNTED_CELLS = (
+    10_000_000  # Counting a treebank fills no chart, but each batch costs a pass over the lexicon.
+)
 
 
 class Trial:
@@ -119,7 +124,10 @@ class Trial:
         )
         if not (sentences := stage.select(job.train) if stage.select else job.train):
             raise InputError(f"the stage {stage.name!r} has no training sentences")
-        epochs, batcher = 1 if observed else stage.epochs or options.epochs, self._batcher()
+        epochs, batcher = (
+            1 if observed else stage.epochs or options.epochs,
+            self._batcher(objective == "gold" and observed),
+        )
         self._plan = Plan(sentences, epochs, learner.full_batch, batcher, options)
         self._schedule = Schedule(optimizer, options, self._plan)
         if (plateau := self._schedule.every == "check") and not job.dev:
@@ -130,9 +138,10 @@ class Trial:
         self._dev = batcher.own(job.dev) if job.dev and wanted else None
         return learner
 
-    def _batcher(self) -> Batcher:
-        options = self.job.options
-        return Batcher(options.batch_cells or self.model.batch_cells, options.batch_size, self.job.seed)
+    def _batcher(self, observed: bool = False) -> Batcher:
+        options, no_chart = self.job.options, observed and isinstance(self.model, TreebankPCFG)
+        cells = options.batch_cells or (_COUNTED_CELLS if no_chart else self.model.batch_cells)
+        return Batcher(cells, options.batch_size, self.job.seed)
 
     # Epochs and steps
 

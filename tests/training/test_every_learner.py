@@ -4,6 +4,7 @@ import signal
 
 import pytest
 
+from pcfg_torch.kernels import dispatch
 from pcfg_torch.locations import shipped_configs
 from pcfg_torch.training import Failures, load, load_config, parse, save, score, train
 from pcfg_torch.training.steps import Learner
@@ -35,12 +36,19 @@ def made_small(name, folder):
     return load_config(shipped, small | {"training.epochs": 2, "training.restarts": 1, "output": None})
 
 
+@pytest.mark.parametrize("device", ["sim", pytest.param("cuda", marks=pytest.mark.cuda)])
 @pytest.mark.parametrize("name", shipped_configs())
-def test_it_trains_and_parses_on_another_device_as_on_the_cpu(name, tmp_path):
+def test_it_trains_and_parses_on_another_device_as_on_the_cpu_and_never_on_the_reference(
+    name, device, tmp_path
+):
     config, text = made_small(name, tmp_path), sorted(treebank(), key=len)[:6]
-    model = train(config, ["device=sim"], data={"train": text, "dev": text[:2], "test": []}).model
-    assert model.device.type == "sim"
-    failures, words = Failures(), [each.words for each in parse(model, text)]
+    with dispatch.recording() as paths:
+        model = train(config, {"device": device}, data={"train": text, "dev": text[:2], "test": []}).model
+        for decoder in model.decoders:
+            words = [each.words for each in parse(model, text, decoder=decoder)]
+    assert paths and "reference" not in paths
+    assert model.device.type == device
+    failures = Failures()
     assert words == [each.words for each in text]
     scores = list(score(model, text, failures=failures))
     assert failures.no_parse == 0 and model.score([]).shape == (0,)

@@ -8,7 +8,7 @@ from collections.abc import Collection, Sequence
 from functools import cached_property
 from itertools import chain
 from math import inf
-from typing import Any
+from typing import TYPE_CHECKING, Any, TypeGuard, cast
 
 import numpy as np
 import torch
@@ -18,24 +18,27 @@ from torch import Tensor
 from pcfg_torch.chart import reference
 from pcfg_torch.chart.inputs import span_mask
 from pcfg_torch.chart.query import query
-from pcfg_torch.rules.sparse import SparseRules
+from pcfg_torch.kernels import budget
+from pcfg_torch.rules.sparse import RuleLists, SparseRules
 from pcfg_torch.semirings import LOG, MAX, is_traced
 
-_VALUES = 4_000_000  # spans times chains at once
+if TYPE_CHECKING:
+    from pcfg_torch.chart.base import BaseChart
+    from pcfg_torch.chart.cky.chart import Chart
 
 BySymbol = Float[Tensor, "batch start end S"]
 
 
-def has_chains(chart: Any) -> bool:
+def has_chains(chart: "BaseChart") -> "TypeGuard[Chart]":
     return isinstance(rules := getattr(chart, "rules", None), SparseRules) and len(rules.unary_index) > 0
 
 
-def top_marginals(chart: Any) -> BySymbol:
+def top_marginals(chart: "BaseChart") -> BySymbol:
     return chart.top_marginals if has_chains(chart) else chart.labelled_marginals
 
 
 def label_marginals(
-    chart: Any, labels: Sequence[Collection[str]]
+    chart: "BaseChart", labels: Sequence[Collection[str]]
 ) -> dict[str, Float[Tensor, "batch start end"]]:
     """The probability of each label over each span, given the labels that each symbol stands for."""
     columns = {label: column for column, label in enumerate(dict.fromkeys(chain.from_iterable(labels)))}
@@ -43,7 +46,7 @@ def label_marginals(
     return dict(zip(columns, found.unbind(-1), strict=True))
 
 
-def constituent_marginals(chart: Any, counted: Sequence[object]) -> Float[Tensor, "batch start end"]:
+def constituent_marginals(chart: "BaseChart", counted: Sequence[object]) -> Float[Tensor, "batch start end"]:
     """The probability that a span has any of the symbols for which `counted` is true."""
     return Chains(chart).of_labels([[0] if each else [] for each in counted], 1)[..., 0]
 
@@ -58,9 +61,9 @@ def by_sentence(
     return found
 
 
-def label_tables(chart: Any, labels: Sequence[Collection[str]]) -> tuple[list[str], Tensor, Tensor]:
+def label_tables(chart: "BaseChart", labels: Sequence[Collection[str]]) -> tuple[list[str], Tensor, Tensor]:
     """The labels, and the first sentence's log inside and outside values for them, [start, end, label] on the CPU."""
-    exact = chart.in_float64()
+    exact = cast("Chart", chart).in_float64()  # or a headed one, which may lack `outside`
     marginals, total = label_marginals(exact, labels), exact.log_partition[0]
     columns = {label: column for column, label in enumerate(marginals)}
     links = [(symbol, columns[label]) for symbol, each in enumerate(labels) for label in set(each)]
@@ -83,9 +86,9 @@ def label_tables(chart: Any, labels: Sequence[Collection[str]]) -> tuple[list[st
 class Chains:
     """Of any chart whose spans have symbols. Without unary rules, a chain is its top."""
 
-    def __init__(self, chart: Any) -> None:
-        self.chart, self.tops = chart, top_marginals(chart)
-        self.pairs = chart.rules.lists.closure.pairs if has_chains(chart) else np.zeros((0, 2), np.int64)
+    def __init__(self, chart: "BaseChart") -> None:
+        self.chart, self.tops = cast("Chart", chart), top_marginals(chart)  # which it is, if it has chains
+        self.pairs = self._lists.closure.pairs if has_chains(chart) else np.zeros((0, 2), np.int64)
 
     def visits(self, tops: BySymbol) -> BySymbol:
         """How often each symbol is expected in chains whose tops have these weights."""
@@ -121,7 +124,7 @@ class Chains:
 
     def _first_among(self, members: np.ndarray) -> Float[Tensor, "batch start end"]:
         """Chains are cut off at their first member."""
-        cut, tops = members[self.chart.rules.lists.unary.rows[:, 0]], self.tops
+        cut, tops = members[self._lists.unary.rows[:, 0]], self.tops
         (kept,) = np.nonzero(~members[self.pairs[:, 0]] & members[self.pairs[:, 1]])
         if len(kept):
             weights = self._weigh(self._unary.masked_fill(self._index(cut), -inf))
@@ -138,7 +141,7 @@ class Chains:
         symbols, places = np.unique(pairs, return_inverse=True)
         used, (top, bottom), parts = self._index(symbols), self._index(places.reshape(-1, 2).T), []
         mass, inside = (table[..., used][*spans.T].T for table in (tops, self._inside))
-        size = max(1, _VALUES // len(pairs))
+        size = max(1, budget.most_numbers(tops.device) // (8 * len(pairs)))
         # Spans are on the last axis, so that chains pick whole rows.
         for rows, given, logs in zip(
             spans[:, 0].split(size), mass.split(size, 1), inside.split(size, 1), strict=True
@@ -160,6 +163,10 @@ class Chains:
         return (_unscored if traced else _Unscored.apply)(chart, *weights.values())
 
     @property
+    def _lists(self) -> RuleLists:
+        return cast(SparseRules, self.chart.rules).lists
+
+    @property
     def _unary(self) -> Float[Tensor, "#batch U"]:
         unary = self.chart.compact_weights()["unary"].double()
         return unary if unary.dim() > 1 else unary[None]
@@ -169,13 +176,13 @@ class Chains:
         return self._weigh(self._unary)
 
     def _weigh(self, unary: Tensor) -> Tensor:
-        return self.chart.rules.lists.closure.weigh(LOG, unary)
+        return self._lists.closure.weigh(LOG, unary)
 
     def _index(self, values: np.ndarray) -> Tensor:
         return torch.as_tensor(np.ascontiguousarray(values), device=self.tops.device)
 
 
-def _unscored(chart: Any, *values: Tensor) -> BySymbol:
+def _unscored(chart: "Chart", *values: Tensor) -> BySymbol:
     weights = dict(zip(chart.weights, values, strict=True))
     return chart.by_span(chart.fill(LOG, weights)[1].unscored, chart.longest)
 
@@ -184,7 +191,7 @@ class _Unscored(torch.autograd.Function):
     """Tuned passes give inside values but not their gradient, so only a backward pass pays for the reference."""
 
     @staticmethod
-    def forward(ctx: Any, chart: Any, *values: Tensor) -> BySymbol:
+    def forward(ctx: Any, chart: "Chart", *values: Tensor) -> BySymbol:
         ctx.chart = chart
         ctx.save_for_backward(*values)
         return (

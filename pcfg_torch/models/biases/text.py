@@ -5,8 +5,10 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import chain
 from statistics import fmean
 
+import numpy as np
 import torch
 from jaxtyping import Float
 from torch import Tensor
@@ -32,10 +34,17 @@ class Text:
         """Whether phrases start with their function words, as in English, or end with them, as in Japanese.
 
         Whichever edge of a sentence has the commoner words has the function words (Gervain and others 2008).
+        Words count as they were written, since cleaning may have made every number one common word.
         """
-        texts = [[word.lower() for word in words if any(map(str.isalpha, word))] for words in self._spelt()]
-        counts = Counter(word for words in texts for word in words)
-        odds = [math.log(counts[words[0]] / counts[words[-1]]) for words in texts if words]
+        texts = dict.fromkeys((each.original or each).words for each in self.sentences)
+        spellings, counts = Counter(chain.from_iterable(texts)), Counter[str]()
+        lower = {word: word.lower() for word in spellings if any(map(str.isalpha, word))}
+        for word, plain in lower.items():
+            counts[plain] += spellings[word]
+        logs, odds = {word: math.log(counts[plain]) for word, plain in lower.items()}, []
+        for words in texts:
+            if (first := next(filter(logs.__contains__, words), None)) is not None:
+                odds.append(logs[first] - logs[next(filter(logs.__contains__, reversed(words)))])
         return fmean(odds or [0]) >= 0
 
     @cached_property
@@ -45,7 +54,7 @@ class Text:
         A tag is closed as far as it meets new words less often than the text as a whole does. Where the
         tokens are the words themselves, the commonest is closed, and those past half of the text are open.
         """
-        counts = self._count(token for row in self.rows for token in row)
+        counts = self._count(chain.from_iterable(self.rows))
         if not self.tagged:  # Words are numbered by frequency, after the unknown one.
             commoner = (counts[1:].cumsum(0) - counts[1:]) / counts.sum()
             return pad((1 - 2 * commoner).clamp(min=0), (1, 0))
@@ -62,7 +71,7 @@ class Text:
     def edge_scores(self) -> Float[Tensor, "2 tokens"]:
         """The log of how much less often than chance each token starts, and ends, a sentence; at most 0."""
         rows = [row for row in self.rows if len(row) >= _SHORTEST_SENTENCE]
-        counts = self._count(token for row in rows for token in row)
+        counts = self._count(chain.from_iterable(rows))
         at_edges = torch.stack([self._count(row[place] for row in rows) for place in (0, -1)])
         by_chance = counts * len(rows) / counts.sum().clamp(min=1)
         return ((at_edges + 1) / (by_chance + 1)).log().clamp(max=0)
@@ -90,8 +99,4 @@ class Text:
         return (rates / rates.max()).nan_to_num().float()
 
     def _count(self, tokens: Iterable[int]) -> Float[Tensor, " tokens"]:
-        return torch.bincount(torch.tensor(list(tokens), dtype=torch.long), minlength=self.size).float()
-
-    def _spelt(self) -> Iterable[Sequence[str]]:
-        """Each distinct sentence as it was written: cleaning may have made every number one common word."""
-        return dict.fromkeys((each.original or each).words for each in self.sentences)
+        return torch.from_numpy(np.fromiter(tokens, np.int32)).bincount(minlength=self.size).float()

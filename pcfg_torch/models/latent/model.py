@@ -16,6 +16,8 @@ from pcfg_torch.chart import BaseChart, SpanTree
 from pcfg_torch.corpus import Sentence, Tree
 from pcfg_torch.corpus.symbols import marked
 from pcfg_torch.corpus.transforms import untransform
+from pcfg_torch.kernels import budget
+from pcfg_torch.kernels.budget import Footprint
 from pcfg_torch.models.latent import split_merge
 from pcfg_torch.models.latent.layout import Layout
 from pcfg_torch.models.latent.max_rule import MaxRule
@@ -37,6 +39,7 @@ from pcfg_torch.rules import SparseRules
 
 # Annotated rules with a lower log-probability are left out of the full chart and the export.
 _NEGLIGIBLE = -20.0
+_SURVIVORS = 100  # a generous count of the edges that pruning leaves to a span
 _CANDIDATES = 50  # the fewest coarse trees that `nbest` chooses among
 
 
@@ -59,7 +62,7 @@ class LatentPCFG(TreebankParser):
     Settings = LatentSettings
     default_optimizer = "em"
     decoders = ("max_rule", "viterbi", "mbr")
-    batch_cells = 3_000_000  # training fills no chart, and parsing makes smaller batches of its own
+    batch_cells = 3_000_000  # training fills no chart
 
     def __init__(
         self,
@@ -161,7 +164,9 @@ class LatentPCFG(TreebankParser):
     def loss(self, batch: LatentBatch, objective: str = "gold") -> Float[Tensor, " batch"]:
         """`gold` sums over the annotations of the gold tree, and `count` also counts the coarse grammar."""
         if objective == "marginal":
-            return -self.score(batch.sentences)
+            groups = budget.batches(batch.lengths.tolist(), self.footprint(), self.device)
+            scores = torch.cat([self.score([batch.sentences[row] for row in rows]) for rows in groups])
+            return -scores[torch.tensor([row for rows in groups for row in rows]).argsort()]
         if objective not in ("gold", "count") or batch.gold is None:
             return super().loss(batch, objective)
         losses = -batch.gold.chart(self.table.layout, self.table()).log_partition
@@ -186,7 +191,7 @@ class LatentPCFG(TreebankParser):
     @property
     def mbr(self) -> LabelledMBR:  # type: ignore[override]
         if self.derived.mbr is None:
-            self.derived.mbr = LabelledMBR(self.symbols(), self._emits_words(), self.settings.mbr_threshold)
+            self.derived.mbr = LabelledMBR(self.symbols(), self.emits_words(), self.settings.mbr_threshold)
         return self.derived.mbr
 
     def own_symbols(self) -> Sequence[str]:
@@ -195,54 +200,51 @@ class LatentPCFG(TreebankParser):
     def rules(self) -> SparseRules:
         return self.derived.rules
 
-    def decode(self, sentences: Sequence[Sentence], decoder: str, fallback: bool = True) -> list[Tree | None]:
+    def footprint(self, decoder: str | None = None) -> Footprint:
         if decoder != "max_rule":
-            return super().decode(sentences, decoder, fallback)
-        trees: list[Tree | None] = [None] * len(sentences)
-        for rows, chart in self.coarse.charts(sentences):
-            emissions = self._emissions([sentences[row] for row in rows])
-            for row, best in zip(rows, self._max_rule(chart, emissions), strict=True):
-                trees[row] = best and untransform(best.to_tree(sentences[row].words, self.coarse.symbols()))
-        if fallback and self.fallback is not None:  # pruning, or the annotations, may leave no tree
-            lost = [row for row, tree in enumerate(trees) if tree is None]
-            for row, tree in zip(
-                lost, self.coarse.decode([sentences[row] for row in lost], "viterbi"), strict=True
-            ):
-                trees[row] = tree
-        return trees
+            return super().footprint(decoder)
+        return Footprint(span=self.coarse.footprint().span + _SURVIVORS * self.table.layout.width)
+
+    def decode(self, sentences: Sequence[Sentence], decoder: str) -> list[tuple[Tree | None, bool]]:
+        if decoder != "max_rule":
+            return super().decode(sentences, decoder)
+        coarse, _, own = self._max_rule(sentences)
+        # Pruning, or the annotations, may leave no tree.
+        others = coarse.viterbi() if self.fallback and None in own else own
+        return [
+            (self._finished(best or other, sentence), best is None)
+            for sentence, best, other in zip(sentences, own, others, strict=True)
+        ]
 
     def candidates(self, sentences: Sequence[Sentence], k: int) -> Iterator[Candidates]:
         """The coarse grammar's best trees and the max-rule tree, with annotations summed out."""
-        totals: dict[int, float] = {}
-        for rows, chart in self.charts(sentences):
-            totals.update(zip(rows, chart.log_partition.tolist(), strict=True))
-        for rows, chart in self.coarse.charts(sentences):
-            emissions = self._emissions([sentences[row] for row in rows])
-            found = zip(self._max_rule(chart, emissions), chart.topk(max(_CANDIDATES, 2 * k)), strict=True)
-            for row, words, (own, others) in zip(rows, emissions, found, strict=True):
-                if not (trees := [tree for tree in dict.fromkeys([own, *others]) if tree]):
-                    continue
-                sentence, scores = sentences[row], self._summed(trees, words[: len(sentences[row])])
-                if self.fallback is not None:
-                    plain = self.coarse(self.tokenize([sentence] * len(trees), self.coarse.lexicon)).score(
-                        trees
-                    )
-                    scores = torch.logaddexp(
-                        scores + math.log1p(-FALLBACK_SHARE), plain + math.log(FALLBACK_SHARE)
-                    )
-                sums: dict[Tree, float] = {}
-                for tree, score in zip(trees, scores.tolist(), strict=True):
-                    finished = untransform(tree.to_tree(sentence.words, self.coarse.symbols()))
-                    sums[finished] = float(np.logaddexp(sums.get(finished, -math.inf), score))
-                yield row, totals[row], list(sums.items())
+        if not sentences:
+            return
+        totals, (coarse, emissions, own) = (
+            self.chart(sentences).log_partition.tolist(),
+            self._max_rule(sentences),
+        )
+        for row, others in enumerate(coarse.topk(max(_CANDIDATES, 2 * k))):
+            if not (trees := [tree for tree in dict.fromkeys([own[row], *others]) if tree]):
+                continue
+            sentence, scores = sentences[row], self._summed(trees, emissions[row, : len(sentences[row])])
+            if self.fallback is not None:
+                plain = self.coarse.chart([sentence] * len(trees)).score(trees) + math.log(FALLBACK_SHARE)
+                scores = torch.logaddexp(scores + math.log1p(-FALLBACK_SHARE), plain)
+            finished = (cast(Tree, self._finished(tree, sentence)) for tree in trees)
+            yield row, totals[row], list(zip(finished, scores.tolist(), strict=True))
 
-    def _emissions(self, sentences: Sequence[Sentence]) -> Float[Tensor, "batch n T"]:
+    def _finished(self, tree: SpanTree | None, sentence: Sentence) -> Tree | None:
+        return tree and untransform(tree.to_tree(sentence.words, self.coarse.symbols()))
+
+    def _max_rule(
+        self, sentences: Sequence[Sentence]
+    ) -> tuple[BaseChart, Float[Tensor, "batch n T"], list[SpanTree | None]]:
+        """The coarse chart, the annotated emissions, and the trees."""
         batch = self.tokenize(sentences, self.lexicon)
-        return self.lexicon.emissions(batch.tokens, batch.tags)
-
-    def _max_rule(self, coarse: BaseChart, emissions: Float[Tensor, "batch n T"]) -> list[SpanTree | None]:
-        allowed = coarse.labelled_marginals > self.settings.pruning
-        return self.derived.max_rule.parse(emissions, allowed, coarse.lengths)
+        coarse, allowed = self.coarse.prune(batch, self.settings.pruning)
+        emissions = self.lexicon.emissions(batch.tokens, batch.tags)
+        return coarse, emissions, self.derived.max_rule.parse(emissions, allowed, coarse.lengths)
 
     def _summed(self, trees: Sequence[SpanTree | None], emissions: Float[Tensor, "n T"]) -> Tensor:
         """The log-probabilities of one sentence's coarse trees. Its positions stand in for words."""

@@ -1,7 +1,7 @@
 """A PCFG whose rules know their head words (Charniak 1997; Collins 1999), over a treebank grammar."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from math import inf, log, log1p
 from typing import Any, Literal, NoReturn, Self, cast
 
@@ -11,10 +11,11 @@ from pydantic import Field
 from torch import Tensor, nn
 
 from pcfg_torch.chart import Chart, HeadedChart, HeadedParts, HeadedTree
-from pcfg_torch.corpus import Sentence, Tree, batch_by_length
+from pcfg_torch.corpus import Sentence, Tree
 from pcfg_torch.corpus.head_rules import HeadRules
 from pcfg_torch.corpus.transforms import untransform
 from pcfg_torch.errors import InputError
+from pcfg_torch.kernels.budget import Footprint
 from pcfg_torch.models.lexicalized.backoff import Backoff, Events
 from pcfg_torch.models.lexicalized.events import FACTORS, EventReader, Parts
 from pcfg_torch.models.lexicalized.sampling import LexicalizedSampler
@@ -23,7 +24,10 @@ from pcfg_torch.models.treebank.model import TreebankBatch, TreebankPCFG
 from pcfg_torch.models.treebank.parser import FALLBACK_SHARE, TaggedBatch, TreebankParser
 from pcfg_torch.models.treebank.settings import TreebankSettings
 
-_CHART_VALUES = 10_000_000  # spans times symbols in one chart
+
+@dataclass(frozen=True, kw_only=True)
+class HeadedBatch(TreebankBatch):
+    trees: Sequence[HeadedTree | None]
 
 
 class LexicalizedSettings(TreebankSettings):
@@ -84,11 +88,12 @@ class LexicalizedPCFG(TreebankParser):
         model = cls(settings, TreebankPCFG.restore(settings, description, {}))
         return model._list_events({name: tensors[f"factors.{name}.events"] for name in FACTORS})
 
-    def encode(self, sentences: Sequence[Sentence]) -> TreebankBatch:
-        return self.coarse.encode(sentences)
+    def encode(self, sentences: Sequence[Sentence]) -> HeadedBatch:
+        batch = self.coarse.encode(sentences)
+        return HeadedBatch(**vars(batch), trees=list(map(self.reader.headed, self.coarse.gold(batch))))
 
-    def gold(self, batch: TreebankBatch) -> list[HeadedTree | None]:
-        return [self.reader.headed(tree) for tree in batch.trees]
+    def gold(self, batch: HeadedBatch) -> Sequence[HeadedTree | None]:
+        return batch.trees
 
     def _events(self, words: Tensor, parts: Mapping[str, Parts]) -> dict[str, Events]:
         dependents = self.reader.dependent_events(words, parts)
@@ -119,22 +124,15 @@ class LexicalizedPCFG(TreebankParser):
     @torch.no_grad()
     def prune(self, batch: TaggedBatch) -> HeadedParts:
         """The parts within the coarse grammar's likely constituents, and within its best tree if need be."""
-        rules, emissions = self.coarse.rules(), self.coarse.lexicon.emissions(batch.tokens, batch.tags)
-        lengths, boundaries = batch.lengths.tolist(), emissions.shape[1] + 1
-        allowed = emissions.new_zeros(
-            len(lengths), boundaries, boundaries, rules.num_symbols, dtype=torch.bool
-        )
-        for row, n in enumerate(lengths):  # one at a time, as marginals of every symbol are large
-            marginals = Chart(rules, emissions[row : row + 1, :n]).labelled_marginals[0]
-            torch.ge(marginals, self.settings.pruning, out=allowed[row, : n + 1, : n + 1])
-        parts = HeadedParts(self.reader.rules, allowed, lengths)
-        lost = [row for row, root in enumerate(parts.real["root"].tolist()) if not any(root)]
-        if not lost:
+        coarse, allowed = self.coarse.prune(batch, self.settings.pruning)
+        parts = HeadedParts(self.reader.rules, allowed, coarse.lengths)
+        (lost,) = (~parts.real["root"].any(1)).cpu().nonzero(as_tuple=True)
+        if not len(lost):
             return parts
-        for row, best in zip(lost, Chart(rules, emissions[lost], batch.lengths[lost]).viterbi(), strict=True):
+        for row, best in zip(lost.tolist(), coarse.of_rows(lost).viterbi(), strict=True):
             for symbol, start, end in best.spans() if best else ():
                 allowed[row, start, end, symbol] = True
-        return HeadedParts(self.reader.rules, allowed, lengths)
+        return HeadedParts(self.reader.rules, allowed, coarse.lengths)
 
     def forward(self, batch: TaggedBatch) -> HeadedChart:  # type: ignore[override]
         parts = self.prune(batch)
@@ -145,19 +143,22 @@ class LexicalizedPCFG(TreebankParser):
             parts, *(w.new_zeros(real[k].shape).masked_scatter(real[k], w) for k, w in weights.items())
         )
 
+    def footprint(self, decoder: str | None = None) -> Footprint:
+        return self.coarse.footprint()._replace(
+            batch=sum(len(each.events) for each in self.factors.values()) * 32
+        )
+
     def charts(self, sentences: Sequence[Sentence]) -> Iterator[tuple[list[int], Any]]:
-        lengths = [len(sentence) for sentence in sentences]
-        for rows in batch_by_length(lengths, max(1, _CHART_VALUES // len(self.symbols()))):
-            chart = self(self.tokenize([sentences[row] for row in rows], self.lexicon))
+        for rows, chart in super().charts(sentences):
             totals = chart.log_partition.tolist() if self.fallback else [0.0] * len(rows)
-            if lost := [row for row, total in zip(rows, totals, strict=True) if total == -inf]:
+            if lost := [row for row in rows if totals[row] == -inf]:
                 batch = self.tokenize([sentences[row] for row in lost], self.lexicon)
                 emissions = self.all_emissions(batch)
                 emissions[..., : len(self.lexicon.tag_of)] = -inf
                 yield lost, Chart(self.coarse.all_rules(), emissions, batch.lengths)
                 if not (rows := [row for row in rows if row not in lost]):
-                    continue
-                chart = self(self.tokenize([sentences[row] for row in rows], self.lexicon))
+                    return
+                chart = self.chart([sentences[row] for row in rows])
             yield rows, chart
 
     def with_tree(self, sentence: Sentence, tree: Tree) -> Sentence:
@@ -169,8 +170,10 @@ class LexicalizedPCFG(TreebankParser):
     def sample(
         self, count: int, max_length: int = 100, generator: torch.Generator | None = None
     ) -> list[Tree]:
+        if count < 0:
+            raise InputError(f"the number of samples must be 0 or more, not {count}")
         sampler = LexicalizedSampler(self.coarse, self.reader, self.factors, max_length, generator)
-        trees = [untransform(tree) for tree in sampler.trees(count)]
+        trees = [untransform(sampler.draw()) for _ in range(count)]
         for row in range(count):
             if self.fallback is not None and sampler.rng.random() < FALLBACK_SHARE:
                 (trees[row],) = self.fallback.sample(1, max_length, generator)

@@ -1,22 +1,38 @@
 """Draw sentences, with their trees, from a lexicalized PCFG, whose rules are too many to list."""
 
+import random
 from collections import Counter, defaultdict
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from functools import cache
+from itertools import accumulate
 
 import torch
 
+from pcfg_torch.chart import SpanTree
 from pcfg_torch.chart.headed_tree import RIGHT
-from pcfg_torch.grammars.grammar import Rule, Word
+from pcfg_torch.corpus import Tree
+from pcfg_torch.errors import InputError
 from pcfg_torch.models.lexicalized.backoff import Backoff
-from pcfg_torch.models.lexicalized.draws import Sampler, Urn
 from pcfg_torch.models.lexicalized.events import FACTORS, EventReader
 from pcfg_torch.models.treebank.model import TreebankPCFG
 
 Context = dict[str, int]  # columns by name
 
+_ATTEMPTS = 100_000  # Draws in a row that may outgrow the cap before we give up.
 
-def _levels(table: Backoff, name: str) -> list[dict[tuple[int, ...], Urn[int]]]:
+
+class Urn:
+    """Outcomes to draw in proportion to their weights."""
+
+    def __init__(self, weighted: Collection[tuple[int, float]]) -> None:
+        self.outcomes = [outcome for outcome, _ in weighted]
+        self.cumulative = list(accumulate(weight for _, weight in weighted))
+
+    def draw(self, rng: random.Random) -> int:
+        return rng.choices(self.outcomes, cum_weights=self.cumulative)[0]
+
+
+def _levels(table: Backoff, name: str) -> list[dict[tuple[int, ...], Urn]]:
     """For each length of context, an urn for each that was seen, in which -1 means backing off."""
     events = [
         (dict(zip(table.columns, row, strict=True)), count)
@@ -34,7 +50,7 @@ def _levels(table: Backoff, name: str) -> list[dict[tuple[int, ...], Urn[int]]]:
     return levels
 
 
-class LexicalizedSampler(Sampler):
+class LexicalizedSampler:
     """Draws from the model's distribution over the trees of at most `max_length` words.
 
     Backing off can end a phrase in another preterminal than the one that was drawn to head it. The chart
@@ -49,7 +65,9 @@ class LexicalizedSampler(Sampler):
         max_length: int,
         generator: torch.Generator | None,
     ) -> None:
-        super().__init__(max_length, generator)
+        self.max_length, device = max_length, generator.device if generator else None
+        # Python's generator is far quicker than torch's at one draw a call.
+        self.rng = random.Random(int(torch.randint(2**62, (), generator=generator, device=device)))
         self.names, self.words = coarse.inventory.names, coarse.lexicon.terminals.names
         self.phrases = len(coarse.inventory.phrases)
         self.rules, self.relations = reader.rules.index.tolist(), reader.rules.relations.tolist()
@@ -65,16 +83,28 @@ class LexicalizedSampler(Sampler):
         lexicon = coarse.lexicon().exp()
         self.coarse_words = cache(lambda tag: Urn(list(enumerate(lexicon[tag - self.phrases].tolist()))))
 
-    def _derive(self) -> list[Rule] | None:
+    def draw(self) -> Tree:
+        for _ in range(_ATTEMPTS):
+            if tree := self._derive():
+                return tree
+        raise InputError(
+            f"none of {_ATTEMPTS:,} draws ended within {self.max_length} words; raise the maximum length"
+        )
+
+    def _derive(self) -> Tree | None:
+        """None once it is sure to be too long, or of no use."""
         root = self.roots.draw(self.rng)
         pending = [self._dependent({"symbol": root, "relation": 0, "head_tag": 0, "head_word": 0})]
-        derivation, length = [], 1
+        nodes, words, length = [], list[str](), 1
         while pending:
             symbol, preterminal, word = pending.pop()
             if length > self.max_length or (symbol >= self.phrases and symbol != preterminal):
                 return None
+            nodes.append(
+                (symbol, len(words), len(words) + 1, 2 * (symbol != preterminal))
+            )  # Only leaves' spans count.
             if symbol == preterminal:
-                derivation.append(Rule(self.names[symbol], (Word(self.words[word]),)))
+                words.append(self.words[word])
                 continue
             head = {"head_word": self.lower_case[word], "head_tag": self.tags[preterminal]}
             context = head | {"parent": symbol, "head_preterminal": preterminal}
@@ -82,10 +112,9 @@ class LexicalizedSampler(Sampler):
             _, head_child, other, side = self.rules[rule]
             dependent = self._dependent(head | {"symbol": other, "relation": self.relations[rule] + 1})
             children = [(head_child, preterminal, word), dependent][:: 1 if side == RIGHT else -1]
-            derivation.append(Rule(self.names[symbol], tuple(self.names[child] for child, _, _ in children)))
             pending += reversed(children)
             length += 1
-        return derivation
+        return SpanTree.from_preorder(nodes).to_tree(words, self.names)
 
     def _dependent(self, context: Context) -> tuple[int, int, int]:
         """The context's symbol, with a preterminal and a word to head it."""
@@ -93,7 +122,7 @@ class LexicalizedSampler(Sampler):
         word = self._choose("word", context | {"preterminal": preterminal}, self.coarse_words(preterminal))
         return context["symbol"], preterminal, word
 
-    def _choose(self, name: str, context: Context, last_resort: Urn[int]) -> int:
+    def _choose(self, name: str, context: Context, last_resort: Urn) -> int:
         for columns, urns in zip(FACTORS[name].contexts, self.levels[name], strict=True):
             urn = urns.get(tuple(context[column] for column in columns))
             if urn and (outcome := urn.draw(self.rng)) >= 0:

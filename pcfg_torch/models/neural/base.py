@@ -1,5 +1,6 @@
 """What the neural grammars share: root and word networks, their starting point, export and language model."""
 
+from array import array
 from collections.abc import Callable, Sequence
 from typing import Any, ClassVar, Literal, Self
 
@@ -15,18 +16,19 @@ from pcfg_torch.corpus import Sentence, Vocabulary
 from pcfg_torch.errors import InputError
 from pcfg_torch.grammars.export import rooted_grammar, rules_of, symbol_names
 from pcfg_torch.grammars.grammar import Grammar, Word
+from pcfg_torch.kernels import budget
+from pcfg_torch.kernels.budget import Footprint
 from pcfg_torch.language import LanguageModel
 from pcfg_torch.models.biases import BiasedModel, BiasedSettings
 from pcfg_torch.models.biases.base import Part
 from pcfg_torch.models.biases.spans import SidedSettings
 from pcfg_torch.models.neural import statistics
-from pcfg_torch.models.neural.layers import Scorer
+from pcfg_torch.models.neural.layers import Encoder, Scorer
 from pcfg_torch.models.rewards.objective import ENTROPY_WEIGHT, SpanRewards
 from pcfg_torch.storage.migrations import move_ending_scores
 
 _SYMBOL_NORM, _WORD_NORM = 4.0, 3.0  # Of the distributional start: sharp classes that still overlap.
 _MOST_EXPORTED_RULES = 10_000_000
-_LEXICONS_AT_ONCE = 16  # Each is [T, V]; a batch of short sentences would hold hundreds.
 _EDGES = "biases.edges.scores"
 _SHORT_KEYS = {"ending_bias": "edges", "right_bias": "branching"}
 
@@ -83,6 +85,7 @@ class NeuralGrammar(BiasedModel):
         self.preterminals = nn.Parameter(torch.zeros(settings.preterminals, settings.width))
         self.root_network = Scorer(settings.width + latent_size, settings.width, self.num_roots)
         self.word_network: Any = Scorer(settings.width + latent_size, settings.width, len(vocabulary))
+        self.encoder: Encoder | None = None  # of each sentence's latent vector
         self.rewards: SpanRewards | None = None
         if settings.rewards:
             self.rewards = SpanRewards(settings.rewards, settings.reward_weight, settings.entropy_weight)
@@ -109,15 +112,20 @@ class NeuralGrammar(BiasedModel):
         return self.word_network(beside(self.preterminals, latent))
 
     def emissions(self, tokens: Int[Tensor, "batch n"], latent: Any = None) -> Float[Tensor, "batch n T"]:
-        return self.lexicon().index_select(1, tokens.flatten()).T.unflatten(0, tokens.shape)
-
-    def _own_emissions(self, tokens: Int[Tensor, "batch n"], latent: Tensor) -> Float[Tensor, "batch n T"]:
-        """From each sentence's own lexicon."""
-        parts = zip(latent.split(_LEXICONS_AT_ONCE), tokens.split(_LEXICONS_AT_ONCE), strict=True)
+        if latent is None:
+            return self.lexicon().index_select(1, tokens.flatten()).T.unflatten(0, tokens.shape)
+        # A batch of short sentences would hold hundreds of lexicons.
+        size = max(1, budget.most_numbers(tokens.device) // (4 * self.num_symbols * len(self.vocabulary)))
+        parts = zip(latent.split(size), tokens.split(size), strict=True)
         lexicons = ((self.lexicon(vectors), words[:, None]) for vectors, words in parts)
         return torch.cat([each.gather(2, words.expand(-1, each.shape[1], -1)) for each, words in lexicons]).mT
 
+    def _latent(self, batch: Batch, given: Tensor | None) -> Tensor | None:
+        """By default, the posterior's mean."""
+        return self.encoder(batch)[0] if given is None and isinstance(self.encoder, Encoder) else given
+
     def forward(self, batch: Batch, latent: Tensor | None = None) -> Chart:
+        latent = self._latent(batch, latent)
         emissions = self.emissions(batch.tokens, latent)
         return Chart(self.rules(latent), emissions, batch.lengths, self.biases.spans(batch))
 
@@ -136,13 +144,16 @@ class NeuralGrammar(BiasedModel):
         return super().loss_terms(batch, objective) if overridden else self._terms(batch, objective)
 
     def _terms(self, batch: Batch, objective: str) -> Terms:
-        if objective in ("marginal", "viterbi"):
-            return self._chart_terms(self(batch), batch, objective)
-        nll = super().loss(batch, objective)
-        return Terms(nll, nll, {})
-
-    def _chart_terms(self, chart: Any, batch: Batch, objective: str, **costs: Tensor) -> Terms:
-        """`costs` are added to the negative log-likelihood, and logged. Rewards act only in training."""
+        """Rewards act only in training."""
+        if objective not in ("marginal", "viterbi"):
+            nll = super().loss(batch, objective)
+            return Terms(nll, nll, {})
+        costs = {}
+        if not isinstance(self.encoder, Encoder):
+            chart = self(batch)
+        else:
+            latent, costs["kl"] = self.encoder.draw(batch)
+            chart = self(batch, latent)
         nll = sum(costs.values(), -(chart.log_partition if objective == "marginal" else chart.max_score))
         if self.rewards is None or not self.training:
             return Terms(nll, nll, costs)
@@ -155,7 +166,7 @@ class NeuralGrammar(BiasedModel):
     def build(cls, settings: Any, sentences: Sequence[Sentence]) -> Self:
         texts = [sentence.words for sentence in sentences]
         vocabulary = Vocabulary.build(texts, settings.min_count, settings.vocab_size)
-        rows = [vocabulary.encode(words) for words in texts]
+        rows = [array("i", vocabulary.encode(words)) for words in texts]
         model = cls(settings, vocabulary)
         model.biases.fit(sentences, rows)
         if model.rewards:
@@ -184,16 +195,23 @@ class NeuralGrammar(BiasedModel):
 
     # Using
 
+    def footprint(self, decoder: str | None = None) -> Footprint:
+        """Any latent vector brings a grammar for each sentence."""
+        rules, lexicon = self.rule_numbers(), 3 * self.settings.preterminals * len(self.vocabulary)
+        own = 4 * rules if isinstance(self.encoder, Encoder) else 0
+        word = 4 * rules // self.num_symbols  # what a word's preterminals leave of the rules
+        return Footprint(span=8 * self.num_symbols, word=word, sentence=own, batch=3 * rules + lexicon)
+
+    def rule_numbers(self) -> int:
+        """How many `rules` holds."""
+        return self.settings.nonterminals * self.num_symbols**2
+
     def symbols(self) -> Sequence[str]:
         return symbol_names(self.settings.nonterminals, self.settings.preterminals)
 
     def why_no_parse(self, sentence: Sentence) -> str | None:
         if len(sentence) == 1 and self.settings.root == "nonterminal":
             return "a grammar with model.root=nonterminal derives no sentence of one word"
-        return None
-
-    def draw_latent(self, generator: torch.Generator | None) -> Tensor | None:
-        """One sentence's latent vector, from the prior."""
         return None
 
     def typical_latent(self) -> Tensor | None:

@@ -1,55 +1,21 @@
 """The compound PCFG of Kim, Dyer and Rush 2019, section 3."""
 
-import zlib
 from contextlib import suppress
 from typing import Any
 
 import torch
-from jaxtyping import Float, Int
 from pydantic import PositiveInt
-from torch import Tensor, nn
-from torch.nn.utils.rnn import pack_padded_sequence, pad_packed_sequence
+from torch import Tensor
 
 from pcfg_torch.base_model import Batch, Terms
-from pcfg_torch.chart import Chart
 from pcfg_torch.corpus import Tree, Vocabulary
 from pcfg_torch.errors import InputError
 from pcfg_torch.language import LanguageModel
 from pcfg_torch.language.sampling import Sampler, TooLong, draw_seed
 from pcfg_torch.models.neural.dense import NeuralPCFG
+from pcfg_torch.models.neural.layers import Encoder
 
 _ATTEMPTS = 10_000  # Draws in a row that may outgrow the length cap before we give up.
-
-
-class Encoder(nn.Module):
-    """A sentence's Gaussian posterior, from a bidirectional LSTM that is max-pooled over the words."""
-
-    def __init__(self, vocab_size: int, width: int, latent_size: int) -> None:
-        super().__init__()
-        self.words = nn.Embedding(vocab_size, width)
-        self.lstm = nn.LSTM(width, width, batch_first=True, bidirectional=True)
-        self.output = nn.Linear(2 * width, 2 * latent_size)
-
-    def forward(self, batch: Batch) -> tuple[Float[Tensor, "batch latent"], Float[Tensor, "batch latent"]]:
-        """The mean and the log of the variance."""
-        words = self.words(batch.tokens)
-        packed = pack_padded_sequence(words, batch.lengths.cpu(), batch_first=True, enforce_sorted=False)
-        states, _ = pad_packed_sequence(self.lstm(packed)[0], batch_first=True, padding_value=-torch.inf)
-        return self.output(states.amax(1)).chunk(2, -1)
-
-    def draw(self, batch: Batch) -> tuple[Float[Tensor, "batch latent"], Float[Tensor, " batch"]]:
-        """A vector z from each posterior, and the posterior's divergence from the prior."""
-        mean, log_variance = self(batch)
-        noise = torch.randn_like(mean) if self.training else _fixed_noise(batch, mean.shape[1]).to(mean)
-        divergence = (mean**2 + log_variance.exp() - log_variance - 1).sum(-1) / 2
-        return mean + (log_variance / 2).exp() * noise, divergence
-
-
-def _fixed_noise(batch: Batch, size: int) -> Float[Tensor, "batch latent"]:
-    """Seeded by the words, so that a sentence always gets one score, whatever its batch."""
-    rows = zip(batch.tokens.tolist(), batch.lengths.tolist(), strict=True)
-    seeds = (zlib.crc32(str(tokens[:length]).encode()) for tokens, length in rows)
-    return torch.stack([torch.randn(size, generator=torch.Generator().manual_seed(seed)) for seed in seeds])
 
 
 class CompoundPCFG(NeuralPCFG):
@@ -70,17 +36,10 @@ class CompoundPCFG(NeuralPCFG):
         self.encoder = Encoder(len(vocabulary), settings.encoder_width, settings.latent_size)
         self.reset_parameters()
 
-    def emissions(self, tokens: Int[Tensor, "batch n"], latent: Any = None) -> Float[Tensor, "batch n T"]:
-        return self._own_emissions(tokens, latent)
-
-    def forward(self, batch: Batch, latent: Tensor | None = None) -> Chart:
-        return super().forward(batch, self.encoder(batch)[0] if latent is None else latent)
-
     def _terms(self, batch: Batch, objective: str) -> Terms:
         if objective not in ("marginal", "viterbi"):
             raise InputError(f"the compound PCFG's objectives are marginal and viterbi, not {objective!r}")
-        latent, divergence = self.encoder.draw(batch)
-        return self._chart_terms(self(batch, latent), batch, objective, kl=divergence)
+        return super()._terms(batch, objective)
 
     def language_model(self, latent: Tensor | None = None) -> LanguageModel:
         """That of the grammar for one vector z."""

@@ -48,6 +48,9 @@ class LowRankPCFG(NeuralGrammar):
             self.root(),
         )
 
+    def rule_numbers(self) -> int:
+        return 3 * self.settings.rank * self.num_symbols
+
     def children_of(self, rules: LowRankRules, parent: int, top: int | None) -> tuple[Sequence[int], Tensor]:
         left, right = (rules.left + rules.parent[parent]).double().exp(), rules.right.double().exp()
         return range(self.num_symbols), (left @ right.T).log()
@@ -114,3 +117,6 @@ class SimplePCFG(NeuralGrammar):
         count = self.num_symbols if top is None else min(top, self.num_symbols)
         children = torch.cat([left.topk(count).indices, right.topk(count).indices]).unique()
         return children.tolist(), left[children, None] + right[children]
+
+    def rule_numbers(self) -> int:
+        return 2 * self.settings.nonterminals * self.num_symbols

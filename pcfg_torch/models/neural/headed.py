@@ -12,6 +12,7 @@ from pcfg_torch.base_model import Batch
 from pcfg_torch.chart import HeadedTree
 from pcfg_torch.corpus import Sentence, Vocabulary
 from pcfg_torch.errors import InputError
+from pcfg_torch.kernels.budget import Footprint
 from pcfg_torch.models.neural import statistics
 from pcfg_torch.models.neural.base import NeuralGrammar, beside
 
@@ -57,6 +58,11 @@ class HeadedGrammar(NeuralGrammar):
         super()._start_from_word_classes(vectors, counts)
         self.words.weight.copy_(_NORM * vectors)
         self.phrases.copy_(_NORM * statistics.cluster_centres(vectors, counts, len(self.phrases)))
+
+    def footprint(self, decoder: str | None = None) -> Footprint:
+        rank = getattr(self.settings, "rank", 0)
+        word = 8 * self.settings.nonterminals * (rank + self.settings.width if rank else self.num_symbols**2)
+        return super().footprint()._replace(span=8 * rank, word=word, headed_span=8 * self.num_symbols)
 
     def parse(self, sentences: Sequence[Sentence], decoder: str | None = None) -> list[Sentence | None]:
         """The decoder `mbr` counts spans whatever their labels, which are arbitrary."""

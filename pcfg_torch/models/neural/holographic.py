@@ -43,7 +43,7 @@ class HolographicPCFG(NeuralGrammar):
         word_scale: PositiveFloat = 9.2
 
     batch_cells = SimplePCFG.batch_cells
-    children_of = SimplePCFG.children_of
+    children_of, rule_numbers = SimplePCFG.children_of, SimplePCFG.rule_numbers
 
     def __init__(self, settings: Any, vocabulary: Vocabulary) -> None:
         super().__init__(settings, vocabulary)

@@ -7,13 +7,12 @@ from jaxtyping import Float, Int
 from pydantic import NonNegativeInt, PositiveInt
 from torch import Tensor, nn
 
-from pcfg_torch.base_model import Batch, Terms
+from pcfg_torch.base_model import Batch
 from pcfg_torch.chart import LexicalizedChart
 from pcfg_torch.corpus import Vocabulary
 from pcfg_torch.models.neural.base import beside
-from pcfg_torch.models.neural.compound import Encoder
 from pcfg_torch.models.neural.headed import HeadedGrammar
-from pcfg_torch.models.neural.layers import Residual
+from pcfg_torch.models.neural.layers import Encoder, Residual
 
 
 class NeuralLexicalizedPCFG(HeadedGrammar):
@@ -46,12 +45,8 @@ class NeuralLexicalizedPCFG(HeadedGrammar):
         rules = heads[..., None] + pairs.unflatten(-1, (-1, self.num_symbols)).log_softmax(-1)
         return rules.unflatten(3, (2, -1)).transpose(2, 3)
 
-    def emissions(self, tokens: Int[Tensor, "batch n"], latent: Any = None) -> Float[Tensor, "batch n S"]:
-        return super().emissions(tokens) if latent is None else self._own_emissions(tokens, latent)
-
     def forward(self, batch: Batch, latent: Tensor | None = None) -> LexicalizedChart:  # type: ignore[override]
-        if latent is None and self.encoder is not None:
-            latent = self.encoder(batch)[0]
+        latent = self._latent(batch, latent)
         binary, emissions = self.binary(batch.tokens, latent), self.emissions(batch.tokens, latent)
         return LexicalizedChart(binary, self.root(latent), emissions, **self.chart_options(batch))
 
@@ -66,9 +61,3 @@ class NeuralLexicalizedPCFG(HeadedGrammar):
         for parameter in block.parameters():
             parameter.mul_(0.3)
         last.weight.copy_(torch.cat([self.phrases, self.preterminals]).repeat(2, 1))
-
-    def _terms(self, batch: Batch, objective: str) -> Terms:
-        if self.encoder is None or objective not in ("marginal", "viterbi"):
-            return super()._terms(batch, objective)
-        latent, divergence = self.encoder.draw(batch)
-        return self._chart_terms(self(batch, latent), batch, objective, kl=divergence)

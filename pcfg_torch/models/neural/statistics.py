@@ -1,7 +1,9 @@
 """What a corpus's raw text says about its words, before any grammar is learned."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from itertools import chain, repeat
 
+import numpy as np
 import torch
 from jaxtyping import Float
 from torch import Tensor
@@ -10,25 +12,34 @@ from torch.nn.functional import normalize, pad
 from pcfg_torch.models.lexical.distributional import count_neighbours, embed, k_means
 
 _CONTEXT_WORDS = 500  # The commonest words are told apart as neighbours; the others count as one.
+_ROWS_AT_ONCE = 50_000
 
 Rows = Sequence[Sequence[int]]  # Sentences whose words are numbered by frequency, after the unknown word.
 
 
 def count_words(rows: Rows, size: int) -> Float[Tensor, " words"]:
-    words = torch.tensor([word for row in rows for word in row], dtype=torch.long)
-    return torch.bincount(words, minlength=size).float()
+    return sum((stream.bincount(minlength=size + 1)[1:] for stream in _streams(rows)), torch.zeros(size))
 
 
 def word_vectors(rows: Rows, size: int, width: int) -> Float[Tensor, "words width"]:
     """Unit vectors that are close for words with like neighbours."""
-    stream = torch.tensor([-1, *(word for row in rows for word in (*row, -1))])
-    (places,) = (stream >= 0).nonzero(as_tuple=True)
-    contexts = stream.masked_fill(stream > _CONTEXT_WORDS, 0) + 1
-    neighbours = count_neighbours(
-        stream[places], contexts[places - 1], contexts[places + 1], size, int(contexts.max()) + 1
-    )
+    neighbours = torch.zeros(2, size, min(size, _CONTEXT_WORDS + 1) + 1)
+    for stream in _streams(rows):
+        (places,) = stream.nonzero(as_tuple=True)
+        contexts = stream.masked_fill(stream > _CONTEXT_WORDS + 1, 1)
+        sides = contexts[places - 1], contexts[places + 1]
+        neighbours += count_neighbours(stream[places] - 1, *sides, *neighbours.shape[1:])
     vectors = embed(neighbours, width)
     return normalize(pad(vectors - vectors.mean(0), (0, width - vectors.shape[1])), dim=-1)
+
+
+def _streams(rows: Rows) -> Iterator[Tensor]:
+    """The words, counted from 1, with a 0 around each sentence."""
+    for first in range(0, len(rows), _ROWS_AT_ONCE):
+        words = chain.from_iterable(
+            chain.from_iterable(zip(rows[first : first + _ROWS_AT_ONCE], repeat([-1])))
+        )
+        yield torch.from_numpy(np.fromiter(chain([-1], words), np.int64) + 1)
 
 
 def cluster_centres(

@@ -6,6 +6,7 @@ from typing import Any, Self
 from pcfg_torch.chart import SpanTree
 from pcfg_torch.corpus import Tree
 from pcfg_torch.corpus.tree import TOP
+from pcfg_torch.models.treebank.inventory import numbered
 
 _REST = " rest"  # Ends the name of the symbol for a phrase's later children. No treebank label has a space.
 
@@ -19,7 +20,7 @@ class GoldLabels:
 
     def __init__(self, names: Sequence[str], nonterminals: int) -> None:
         self.names, self.nonterminals = list(names), nonterminals
-        self._numbers = {(name.rstrip(" "), i >= nonterminals): i for i, name in enumerate(names)}
+        self._numbers = {(i >= nonterminals, name.rstrip(" ")): i for i, name in enumerate(names)}
 
     @classmethod
     def of(cls, trees: Iterable[Tree]) -> Self:
@@ -31,20 +32,7 @@ class GoldLabels:
 
     def encode(self, tree: Tree) -> SpanTree | None:
         """None if the tree has a label that the grammar lacks."""
-        position = 0
-
-        def number(node: Tree, children: list[Any]) -> SpanTree:
-            nonlocal position
-            label = self._numbers[node.label, node.is_preterminal]
-            if node.is_preterminal:
-                position += 1
-                return SpanTree(label, position - 1, position)
-            return SpanTree(label, children[0].start, children[-1].end, tuple(children))
-
-        try:
-            return _binarize(tree).fold(number)
-        except KeyError:
-            return None
+        return numbered(_binarize(tree), self._numbers)
 
     @staticmethod
     def labels_of(symbol: str) -> tuple[str, ...]:

@@ -2,14 +2,14 @@
 
 import os
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 import torch
 from jaxtyping import Float
 from torch import Tensor
 
-from pcfg_torch.chart import SpanChart
+from pcfg_torch.chart import Chart, SpanChart
+from pcfg_torch.chart.headed_base import HeadedBase
 from pcfg_torch.corpus import Sentence
 from pcfg_torch.models.rewards.sources import RewardFunction, open_rewards
 
@@ -47,7 +47,10 @@ class SpanRewards:
         return torch.from_numpy(sums / counts.clip(1)).triu(1)
 
     def terms(
-        self, chart: Any, sentences: Sequence[Sentence], nll: Float[Tensor, " batch"] | None = None
+        self,
+        chart: Chart | HeadedBase,
+        sentences: Sequence[Sentence],
+        nll: Float[Tensor, " batch"] | None = None,
     ) -> dict[str, Float[Tensor, " batch"]]:
         """What a `Model.loss` may return: "loss", "nll" (by default the chart's), "reward" and "entropy"."""
         nll = -chart.log_partition if nll is None else nll

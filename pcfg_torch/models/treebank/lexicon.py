@@ -54,7 +54,9 @@ class Lexicon(Table):
         `tags` (see `tag_ids`; -1 leaves a word free) allows only the given tags. A word that cannot have its
         given tag is then emitted by that tag at no cost, which changes no comparison between parses.
         """
-        emissions = self._columns(words.flatten()).T.unflatten(0, words.shape)
+        emissions = (self.logits.index_select(1, words.flatten()).T - self._totals()).unflatten(
+            0, words.shape
+        )
         if tags is None:
             return emissions
         allowed = (self.tag_of == tags[..., None]) | (tags[..., None] < 0)
@@ -66,15 +68,19 @@ class Lexicon(Table):
         possible = self.logits.T[words].isfinite() & (self.tag_of == tags[..., None])
         return (tags >= 0) & ~possible.any(-1)
 
-    def _columns(self, words: Int[Tensor, " words"]) -> Float[Tensor, "T words"]:
-        """`self()[:, words]`, where possible without normalizing the whole table for every batch."""
+    def log_probs(self, tags: Int[Tensor, " n"], words: Int[Tensor, " n"]) -> Float[Tensor, " n"]:
+        """Of each word under its own preterminal."""
+        return self.logits[tags, words] - self._totals()[tags]
+
+    def _totals(self) -> Float[Tensor, " T"]:
+        """The normalizers, so that no batch need normalize the whole table."""
         if torch.is_grad_enabled() and self.logits.requires_grad and not self.claimed:
-            return self()[:, words]
+            return self.logits.masked_fill(self.logits.isneginf().all(1, keepdim=True), 0).logsumexp(1)
         version, totals = self._log_totals
         if version != version_of(self.logits):
-            totals = self.logits.detach().logsumexp(1, keepdim=True).nan_to_num(neginf=0.0)
+            totals = self.logits.detach().logsumexp(1).nan_to_num(neginf=0.0)
             self._log_totals = version_of(self.logits), totals
-        return self.logits.index_select(1, words) - totals
+        return totals
 
     def estimate(self, counts: Float[Tensor, "T V"], smoothing: float | Tensor = 0.0) -> Float[Tensor, "T V"]:
         """The optimizer's `smoothing` is for rules; the lexicon has its own."""

@@ -1,34 +1,38 @@
 """The PCFG of a treebank: plain, or markovized and refined."""
 
+import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
+from itertools import chain, islice
 from typing import Any, Self
 
+import numpy as np
 import torch
-from jaxtyping import Float
+from jaxtyping import Bool, Float, Int
 from torch import Tensor
 
-from pcfg_torch.chart import SpanTree
-from pcfg_torch.corpus import Sentence, Tree, Vocabulary
+from pcfg_torch.chart import Chart, SpanTree
+from pcfg_torch.corpus import Sentence, Vocabulary
 from pcfg_torch.corpus.head_rules import HeadRules
 from pcfg_torch.corpus.hidden_tags import words_with_own_tags
-from pcfg_torch.corpus.transforms import Transform
 from pcfg_torch.errors import InputError
 from pcfg_torch.grammars.grammar import unused_name
 from pcfg_torch.models.lexical.unknown_words import Terminals
-from pcfg_torch.models.treebank.inventory import Inventory
+from pcfg_torch.models.treebank.inventory import Inventory, numbered
 from pcfg_torch.models.treebank.lexicon import Lexicon
-from pcfg_torch.models.treebank.parser import TaggedBatch, TreebankParser, helpers_among
+from pcfg_torch.models.treebank.parser import FALLBACK_SHARE, TaggedBatch, TreebankParser, helpers_among
 from pcfg_torch.models.treebank.settings import TreebankSettings
+from pcfg_torch.models.treebank.uses import UseReader
 from pcfg_torch.optim.tables import Table
 from pcfg_torch.rules import SparseRules
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class TreebankBatch(TaggedBatch):
-    """`trees` are transformed; None where a sentence has no tree, or one with a symbol never seen."""
+    """The `Inventory.place` of all that its trees use, and the sentence of each. A tree with no probability has -1."""
 
-    trees: Sequence[SpanTree | None] = field(default=())
+    places: Int[Tensor, " uses"]
+    rows: Int[Tensor, " uses"]
 
 
 class TreebankPCFG(TreebankParser):
@@ -43,7 +47,7 @@ class TreebankPCFG(TreebankParser):
     def __init__(
         self,
         settings: TreebankSettings,
-        transform: Transform,
+        reader: UseReader,
         inventory: Inventory,
         terminals: Terminals,
         fallback: "TreebankPCFG | None" = None,
@@ -51,7 +55,8 @@ class TreebankPCFG(TreebankParser):
         # A corpus may have the word <unk>, which is not the class of that name.
         classes = (unused_name(name, terminals.counts) for name in terminals.names[len(terminals.words) :])
         super().__init__(settings, Vocabulary([*terminals.words, *classes], unknown=None))
-        self.transform, self.inventory = transform, inventory
+        self.reader, self.transform, self.inventory = reader, reader.transform, inventory
+        self._places = np.zeros(0, np.int64)  # of the reader's uses
         parents = torch.tensor([rule[0] for rule in inventory.rules], dtype=torch.long)
         self.productions = Table(torch.zeros(len(parents)), groups=parents)
         is_root = torch.zeros(len(inventory.names), dtype=torch.bool)
@@ -63,21 +68,21 @@ class TreebankPCFG(TreebankParser):
 
     @classmethod
     def build(
-        cls, settings: TreebankSettings, sentences: Sequence[Sentence], is_fallback: bool = False
+        cls, settings: TreebankSettings, sentences: Sequence[Sentence], terminals: Terminals | None = None
     ) -> Self:
-        own_tags = None if is_fallback else words_with_own_tags(sentences, settings.min_count)
+        """A fallback is given the `terminals` of the grammar that it serves."""
+        own_tags = None if terminals else words_with_own_tags(sentences, settings.min_count)
         head_rules = HeadRules.load(settings.head_rules)
-        transform = settings.transform(settings.frequent_words(sentences), head_rules, own_tags)
-        inventory = Inventory.collect(transformed(sentence, transform) for sentence in sentences)
+        reader = UseReader(settings.transform(settings.frequent_words(sentences), head_rules, own_tags))
+        used = set(chain.from_iterable(map(reader, sentences)))
+        inventory = Inventory.collect([use for use, number in reader.uses.items() if number in used])
         if not inventory.rules:
             raise InputError("the training data holds no phrase to learn a grammar from")
-        terminals = Terminals.count(
+        terminals = terminals or Terminals.count(
             (sentence.words for sentence in sentences), settings.min_count, settings.word_classes
         )
-        fallback = (
-            TreebankPCFG.build(settings.barest(), sentences, is_fallback=True) if settings.fallback else None
-        )
-        return cls(settings, transform, inventory, terminals, fallback)
+        fallback = TreebankPCFG.build(settings.barest(), sentences, terminals) if settings.fallback else None
+        return cls(settings, reader, inventory, terminals, fallback)
 
     def describe(self) -> dict[str, Any]:
         return {
@@ -97,7 +102,8 @@ class TreebankPCFG(TreebankParser):
         fallback = description["fallback"] and TreebankPCFG.restore(
             settings.barest(), description["fallback"], tensors
         )
-        return cls(settings, transform, inventory, Terminals.from_json(description["terminals"]), fallback)
+        terminals = Terminals.from_json(description["terminals"])
+        return cls(settings, UseReader(transform), inventory, terminals, fallback)
 
     def own_symbols(self) -> Sequence[str]:
         return self.inventory.names
@@ -121,18 +127,38 @@ class TreebankPCFG(TreebankParser):
         return self._rules.with_weights(binary=weights[:count], unary=weights[count:], root=root)
 
     def encode(self, sentences: Sequence[Sentence]) -> TreebankBatch:
-        batch = self.tokenize(sentences, self.lexicon)
-        trees = [self.span_tree(sentence) for sentence in sentences]
-        return TreebankBatch(batch.tokens, batch.lengths, sentences, batch.tags, trees)
+        uses = [np.array(self.reader(each) if each.tree else [], np.int32) for each in sentences]
+        if new := [self.inventory.place(use) for use in islice(self.reader.uses, len(self._places), None)]:
+            self._places = np.append(self._places, new)
+        found = (self._places[each] for each in uses)
+        places = [each if len(each) and each.min() >= 0 else np.array([-1]) for each in found]
+        rows = np.repeat(np.arange(len(places)), list(map(len, places)))
+        both = torch.from_numpy(np.stack([np.concatenate(places), rows])).to(self.device)
+        return TreebankBatch(**vars(self.tokenize(sentences, self.lexicon)), places=both[0], rows=both[1])
 
     def span_tree(self, sentence: Sentence) -> SpanTree | None:
-        if sentence.tree is None:
-            return None
-        return self.inventory.span_tree(transformed(sentence, self.transform))
+        """Its transformed tree; None if it has no tree, or one with a symbol never seen."""
+        return sentence.tree and numbered(self.transform(sentence.tree), self.inventory.numbers)
 
     def loss(self, batch: TreebankBatch, objective: str = "marginal") -> Float[Tensor, " batch"]:
-        losses = super().loss(batch, objective)
-        return self.fallback.also_count(batch, losses) if self.fallback and objective == "gold" else losses
+        if objective != "gold":
+            return super().loss(batch, objective)
+        root = self.root() + math.log1p(-FALLBACK_SHARE if self.fallback else 0)
+        weights = torch.cat([self.productions(), root, root.new_full((1,), -math.inf)])
+        is_word = batch.places >= len(weights) - 1
+        rows = batch.rows[is_word]
+        positions = torch.arange(len(rows), device=rows.device) - torch.searchsorted(rows, rows)
+        words = self.lexicon.log_probs(
+            batch.places[is_word] - len(weights) + 1, batch.tokens[rows, positions]
+        )
+        losses = weights.new_zeros(len(batch.tokens)).index_add(0, rows, -words)
+        losses = losses.index_add(0, batch.rows[~is_word], -weights[batch.places[~is_word]])
+        return self.fallback.also_count(batch, losses) if self.fallback else losses
+
+    def prune(self, batch: TaggedBatch, least: float) -> tuple[Chart, Bool[Tensor, "batch n+1 n+1 S"]]:
+        """For a finer grammar: the chart without any fallback, and where a symbol's marginal is above `least`."""
+        chart = Chart(self.rules(), self.lexicon.emissions(batch.tokens, batch.tags), batch.lengths)
+        return chart, chart.labelled_marginals > least
 
     def why_no_parse(self, sentence: Sentence) -> str | None:
         own, words = self.transform.own_tags, self.lexicon.terminals.counts
@@ -143,14 +169,4 @@ class TreebankPCFG(TreebankParser):
         return f"the training trees, which have no tags, lack {unseen[0]!r}" if is_closed and unseen else None
 
     def gold(self, batch: TreebankBatch) -> Sequence[SpanTree | None]:
-        return batch.trees
-
-
-def transformed(sentence: Sentence, transform: Transform) -> Tree:
-    """The sentence's transformed tree, or an error that names its place in the corpus."""
-    if sentence.tree is None:
-        raise sentence.error("this sentence has no tree; a treebank grammar learns from bracketed trees")
-    try:
-        return transform(sentence.tree)
-    except InputError as error:
-        raise sentence.error(error.reason) from None
+        return list(map(self.span_tree, batch.sentences))

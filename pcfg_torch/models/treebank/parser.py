@@ -2,7 +2,7 @@
 
 import itertools
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import cast
@@ -17,19 +17,19 @@ from torch.nn.functional import pad
 from pcfg_torch.base_model import Batch, Model, Parse
 from pcfg_torch.chart import BaseChart, Chart, HeadedChart, SpanTree
 from pcfg_torch.chart.cky.chains import top_marginals
-from pcfg_torch.corpus import Sentence, Tree, batch_by_length
+from pcfg_torch.corpus import Sentence, Tree
 from pcfg_torch.corpus.hidden_tags import is_hidden, own_word
 from pcfg_torch.corpus.symbols import is_intermediate, labels_of
 from pcfg_torch.corpus.transforms import untransform
 from pcfg_torch.grammars.export import rooted_grammar, rules_of
 from pcfg_torch.grammars.grammar import Grammar, Rule, Word
+from pcfg_torch.kernels.budget import Footprint
 from pcfg_torch.language import LanguageModel
 from pcfg_torch.models.treebank.lexicon import Lexicon
 from pcfg_torch.models.treebank.posteriors import LabelledMBR
 from pcfg_torch.models.treebank.tree_sums import TreeSums, headed_sums
 from pcfg_torch.rules import SparseRules
 
-_CHART_VALUES = 2_000_000  # spans times symbols in one chart
 _DERIVATIONS_A_TREE = 64  # how far to look for distinct trees
 FALLBACK_SHARE = 1e-6
 
@@ -112,10 +112,11 @@ class TreebankParser(Model):
         phrases = len(self.fallback.symbols()) - other.shape[-1] if self.fallback else 0
         return torch.cat([own, pad(other.detach(), (phrases, 0), value=-math.inf)], -1)
 
-    def _emits_words(self) -> list[bool]:
+    def emits_words(self) -> list[bool]:
+        """For each of `symbols`."""
         count, tags = len(self.own_symbols()), len(self.lexicon.tag_of)
         return (
-            [False] * (count - tags) + [True] * tags + (self.fallback._emits_words() if self.fallback else [])
+            [False] * (count - tags) + [True] * tags + (self.fallback.emits_words() if self.fallback else [])
         )
 
     def tokenize(self, sentences: Sequence[Sentence], lexicon: Lexicon) -> TaggedBatch:
@@ -135,12 +136,20 @@ class TreebankParser(Model):
     def forward(self, batch: TaggedBatch) -> BaseChart:
         return Chart(self.all_rules(), self.all_emissions(batch), batch.lengths)
 
+    def footprint(self, decoder: str | None = None) -> Footprint:
+        """Sums are taken at each split for each pair of children; maxima, for few of them."""
+        rules = self.all_rules()
+        size, pairs = rules.num_symbols, len(rules.lists.binary.child_pairs[0])
+        return Footprint(
+            span=3 * size if decoder == "viterbi" else 12 * size + pairs, word=4 * len(rules.binary)
+        )
+
+    def chart(self, sentences: Sequence[Sentence]) -> BaseChart:
+        return self(self.tokenize(sentences, self.lexicon))
+
     def charts(self, sentences: Sequence[Sentence]) -> Iterator[tuple[list[int], BaseChart]]:
-        """Charts of bounded size, each with the positions of its sentences."""
-        rules, lengths = self.all_rules(), [len(sentence) for sentence in sentences]
-        for rows in batch_by_length(lengths, max(1, _CHART_VALUES // rules.num_symbols)):
-            batch = self.tokenize([sentences[row] for row in rows], self.lexicon)
-            yield rows, Chart(rules, self.all_emissions(batch), batch.lengths)
+        if sentences:
+            yield list(range(len(sentences))), self.chart(sentences)
 
     def also_count(self, batch: Batch, losses: Tensor) -> Float[Tensor, " batch"]:
         """`losses`, whose gradient also holds the counts of the batch's gold trees under this model."""
@@ -166,20 +175,20 @@ class TreebankParser(Model):
             return torch.zeros_like(batch.lengths, dtype=torch.bool)
         return self.lexicon.rules_out(batch.tokens, batch.tags).any(1)
 
-    @torch.no_grad()
-    def parse(
-        self, sentences: Sequence[Sentence], decoder: str | None = None, *, fallback: bool = True
-    ) -> list[Sentence | None]:
-        """Trees in the treebank's own form. Tags, where a sentence has them, are kept.
+    def parse(self, sentences: Sequence[Sentence], decoder: str | None = None) -> list[Sentence | None]:
+        """Trees in the treebank's own form. Tags, where a sentence has them, are kept."""
+        return [parsed for parsed, _ in self.parse_noting_fallback(sentences, decoder or self.decoders[0])]
 
-        Without `fallback`, a tree that the fallback grammar gave is withheld.
-        """
+    @torch.no_grad()
+    def parse_noting_fallback(
+        self, sentences: Sequence[Sentence], decoder: str
+    ) -> list[tuple[Sentence | None, bool]]:
+        """Each parse, with whether the fallback grammar gave it."""
+        if decoder not in self.decoders:
+            raise ValueError(f"decoder must be one of {', '.join(self.decoders)}, not {decoder!r}")
         sentences = [Sentence(sentence.words, sentence.tags) for sentence in sentences]
-        trees = self.decode(sentences, decoder or self.decoders[0], fallback)
-        return [
-            None if tree is None else self.with_tree(each, tree)
-            for each, tree in zip(sentences, trees, strict=True)
-        ]
+        found = zip(sentences, self.decode(sentences, decoder) if sentences else (), strict=True)
+        return [(tree and self.with_tree(each, tree), by_fallback) for each, (tree, by_fallback) in found]
 
     @torch.no_grad()
     def nbest(self, sentences: Sequence[Sentence], k: int) -> list[list[Parse]]:
@@ -200,15 +209,14 @@ class TreebankParser(Model):
 
     def candidates(self, sentences: Sequence[Sentence], k: int) -> Iterator[Candidates]:
         """For `nbest`: each sentence's position, its log Z, and distinct trees with their log-probabilities."""
-        names, sums = self.symbols(), None
-        labels = [tuple(self.labels_of(name)) for name in names]
+        labels = [tuple(self.labels_of(name)) for name in self.symbols()]
         for rows, chart in self.charts(sentences):
-            trees = _distinct_trees(chart, [sentences[row] for row in rows], names, k, self.with_tree)
+            trees = self._distinct_trees(chart, [sentences[row] for row in rows], labels, k)
             if isinstance(chart, HeadedChart):
                 ranks = map(headed_sums(chart, labels), itertools.zip_longest(*trees))
                 scores = list(zip(*ranks, strict=True)) or [()] * len(rows)
             else:
-                sums = sums or TreeSums(cast(SparseRules, cast(Chart, chart).rules), labels)
+                sums = TreeSums(cast(SparseRules, cast(Chart, chart).rules), labels)
                 emissions = (
                     own[:n] for own, n in zip(chart.weights["emissions"], chart.lengths.tolist(), strict=True)
                 )
@@ -217,6 +225,29 @@ class TreebankParser(Model):
                 ]
             for row, total, own, logs in zip(rows, chart.log_partition.tolist(), trees, scores, strict=True):
                 yield row, total, list(zip(own, logs, strict=False))
+
+    def _distinct_trees(
+        self, chart: BaseChart, sentences: Sequence[Sentence], labels: Sequence[Sequence[str]], k: int
+    ) -> list[list[Tree]]:
+        """Those of the best derivations, until they make `k` parses."""
+        names, asked, waiting = self.symbols(), k, list(range(len(sentences)))
+        trees: list[dict[object, Tree]] = [
+            {} for _ in sentences
+        ]  # by their brackets, which are cheap to find
+        parses: list[set[Sentence]] = [set() for _ in sentences]
+        while waiting and asked <= k * _DERIVATIONS_A_TREE:
+            ranked = chart.topk(asked)
+            for row in waiting:
+                for best in ranked[row]:
+                    if len(parses[row]) == k:
+                        break
+                    key = tuple([(each, n.start, n.end) for n in best.nodes() for each in labels[n.label]])
+                    if key not in trees[row]:
+                        trees[row][key] = untransform(best.to_tree(sentences[row].words, names))
+                        parses[row].add(self.with_tree(sentences[row], trees[row][key]))
+            waiting = [row for row in waiting if len(parses[row]) < k and len(ranked[row]) == asked]
+            asked *= 4
+        return [list(each.values()) for each in trees]
 
     def annotate(self, sentence: Sentence, structure: SpanTree) -> Sentence:
         return self.with_tree(sentence, untransform(structure.to_tree(sentence.words, self.symbols())))
@@ -230,10 +261,8 @@ class TreebankParser(Model):
             )
         return Sentence(sentence.words, tree.tags(), tree)
 
-    def decode(self, sentences: Sequence[Sentence], decoder: str, fallback: bool = True) -> list[Tree | None]:
-        if decoder not in self.decoders:
-            raise ValueError(f"decoder must be one of {', '.join(self.decoders)}, not {decoder!r}")
-        trees: list[Tree | None] = [None] * len(sentences)
+    def decode(self, sentences: Sequence[Sentence], decoder: str) -> list[tuple[Tree | None, bool]]:
+        trees: list[tuple[Tree | None, bool]] = [(None, False)] * len(sentences)
         names, own = self.symbols(), len(self.own_symbols())
         for rows, chart in self.charts(sentences):
             words = [sentences[row].words for row in rows]
@@ -246,12 +275,12 @@ class TreebankParser(Model):
                 found = [t and untransform(t.to_tree(w, names)) for t, w in zip(best, words, strict=True)]
                 is_own = [tree is not None and tree.label < own for tree in best]
             for row, tree, kept in zip(rows, found, is_own, strict=True):
-                trees[row] = tree if fallback or kept else None
+                trees[row] = tree, not kept
         return trees
 
     @cached_property
     def mbr(self) -> LabelledMBR:
-        return LabelledMBR(self.symbols(), self._emits_words(), self.settings.mbr_threshold)
+        return LabelledMBR(self.symbols(), self.emits_words(), self.settings.mbr_threshold)
 
     @torch.no_grad()
     def export(self, top: int | None = None) -> Grammar:
@@ -288,32 +317,6 @@ class TreebankParser(Model):
             unknown=range(len(terminals.words), len(terminals)),
             finish=untransform,
         )
-
-
-def _distinct_trees(
-    chart: BaseChart,
-    sentences: Sequence[Sentence],
-    names: Sequence[str],
-    k: int,
-    finish: Callable[[Sentence, Tree], Sentence],
-) -> list[list[Tree]]:
-    """Those of the best derivations, until they make `k` parses."""
-    found: dict[int, list[Tree]] = {}
-    asked = k
-    while len(found) < len(sentences):
-        for row, derivations in enumerate(chart.topk(asked)):
-            trees: dict[Tree, None] = {}
-            parses: set[Sentence] = set()
-            for derivation in () if row in found else derivations:
-                if len(parses) == k:
-                    break
-                if (tree := untransform(derivation.to_tree(sentences[row].words, names))) not in trees:
-                    trees[tree] = None
-                    parses.add(finish(sentences[row], tree))
-            if len(parses) == k or len(derivations) < asked or asked >= k * _DERIVATIONS_A_TREE:
-                found.setdefault(row, list(trees))
-        asked *= 4
-    return [found[row] for row in range(len(sentences))]
 
 
 def helpers_among(names: Sequence[str]) -> list[int]:
