@@ -64,8 +64,8 @@ class Runner:
             raise InputError(f"the window must hold at least 1 sentence, not {self.window}")
 
     def parse(self, sentences: Iterable[Sentence], decoder: str) -> Iterator[tuple[Sentence, Sentence]]:
-        failures = self.failures
-        for sentence, result in self.stream(sentences, lambda batch: self._parses(batch, decoder), decoder):
+        failures, footprint = self.failures, self.model.footprint(decoder)
+        for sentence, result in self.stream(sentences, lambda batch: self._parses(batch, decoder), footprint):
             parsed, by_fallback = result if isinstance(result, tuple) else (self._flat(sentence), False)
             failures.fallback += by_fallback
             yield sentence, parsed
@@ -114,14 +114,16 @@ class Runner:
         self,
         sentences: Iterable[Sentence],
         run: Callable[[Sequence[Sentence]], Iterable[Any]],
-        decoder: str | None = None,
+        footprint: budget.Footprint | None = None,
     ) -> Iterator[tuple[Sentence, Any]]:
-        """Each sentence with its result: None for no parse, and a `MemoryError` if it was too long."""
+        """Each sentence with its result: None for no parse, and a `MemoryError` if it was too long.
+
+        This is the one place where inference forms batches. `footprint` is that of `run`, if not the model's.
+        """
         limit, stream = self.max_length or self.model.max_length, iter(sentences)
         shortest = 0 if getattr(self.model, "derives_empty", False) else 1
         too_long = MemoryError(f"it is over the limit of {limit}; see --max-length (training.length_limit)")
-        with torch.no_grad():
-            footprint = self.model.footprint(decoder)
+        footprint = footprint or self.model.footprint()
         while True:
             chunk, error = self._read_window(stream)
             results: list[Any] = [too_long if len(sentence) > limit else None for sentence, _ in chunk]

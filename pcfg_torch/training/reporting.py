@@ -74,7 +74,7 @@ class Reporter:
             if bar:
                 bar.update(shown, completed=done)
             elif self.progress and time.monotonic() - max(started, self._printed_at) > _TASK_SECONDS:
-                self.say(f"{title}: {done / (total or 1):.0%}")
+                self.say(f"{title}: {done / total:.0%}" if total else f"{title}: {done:,} so far")
 
         try:
             yield advance

@@ -5,9 +5,10 @@ import logging
 import math
 import random
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import asdict
+from itertools import islice
 from typing import Any
 
 from pcfg_torch.base_model import model_input
@@ -42,8 +43,8 @@ def read_splits(
         elif split in splits:  # It was held out of train.
             tallies[split] = asdict(ReadCounts(len(splits[split]))) | {"held_out": True}
         else:
-            with reporter.task(f"reading {split}"), _without_collection():
-                splits[split] = read_split(data, split, counts, annotated)
+            with reporter.task(f"reading {split}") as advance, _without_collection():
+                splits[split] = read_split(data, split, counts, annotated, advance)
         if counts.sentences:
             tallies[split] = asdict(counts)
             reporter.say(f"{split}: {counts}")
@@ -92,11 +93,17 @@ def files_of(splits: Splits) -> dict[str, list[str]]:
     }
 
 
-def read_split(data: DataConfig, split: str, counts: ReadCounts, annotated: bool = False) -> list[Sentence]:
+def read_split(
+    data: DataConfig,
+    split: str,
+    counts: ReadCounts,
+    annotated: bool = False,
+    advance: Callable[[int], None] = lambda _: None,
+) -> list[Sentence]:
     sentences: list[Sentence] = []
     try:
         for source in getattr(data, split):
-            sentences += read(
+            found = read(
                 expand(source.path),
                 data.cleaning_of(source),
                 format=source.format or data.format,
@@ -108,6 +115,9 @@ def read_split(data: DataConfig, split: str, counts: ReadCounts, annotated: bool
                 max_depth=data.max_depth,
                 counts=counts,
             )
+            while part := list(islice(found, 1000)):
+                sentences += part
+                advance(len(part))
     except MissingCorpusError as error:
         command = download_command(error.file or "")
         remedy = (
@@ -124,8 +134,8 @@ def read_split(data: DataConfig, split: str, counts: ReadCounts, annotated: bool
 
 
 def within_training_lengths(sentences: Sequence[Sentence], data: DataConfig) -> list[Sentence]:
-    longest = data.train_max_length or float("inf")
-    return [sentence for sentence in sentences if data.train_min_length <= len(sentence) <= longest]
+    shortest, longest = data.train_min_length, data.train_max_length or math.inf
+    return [sentence for sentence in sentences if shortest <= len(sentence.words) <= longest]
 
 
 def without_repeats(sentences: Sequence[Sentence], repeats: str, settings: Any) -> list[Sentence]:

@@ -4,7 +4,7 @@ import itertools
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import cast
 from urllib.parse import unquote
 
@@ -25,7 +25,7 @@ from pcfg_torch.grammars.export import rooted_grammar, rules_of
 from pcfg_torch.grammars.grammar import Grammar, Rule, Word
 from pcfg_torch.kernels.budget import Footprint
 from pcfg_torch.language import LanguageModel
-from pcfg_torch.models.treebank.lexicon import Lexicon
+from pcfg_torch.models.treebank.lexicon import Lexicon, version_of
 from pcfg_torch.models.treebank.posteriors import LabelledMBR
 from pcfg_torch.models.treebank.tree_sums import TreeSums, headed_sums
 from pcfg_torch.rules import SparseRules
@@ -53,6 +53,7 @@ class TreebankParser(Model):
     lexicon: Lexicon
     fallback: "TreebankParser | None"
     _mixed: tuple[Tensor, SparseRules] | None = None  # with the index of the own rules that it holds
+    _sums: tuple[object, TreeSums] | None = None  # with the versions of the weights
 
     def rules(self) -> SparseRules:
         raise NotImplementedError
@@ -66,7 +67,7 @@ class TreebankParser(Model):
         return [*self.own_symbols(), *(f"{name}^FALLBACK" for name in self.fallback.symbols())]
 
     def labels_of(self, symbol: str) -> Sequence[str]:
-        return [label for label in labels_of(symbol) if not is_hidden(label)]
+        return list(_shown_labels(symbol))
 
     def all_rules(self) -> SparseRules:
         """`rules`, and those of the fallback, which learns from gold trees alone."""
@@ -136,6 +137,7 @@ class TreebankParser(Model):
     def forward(self, batch: TaggedBatch) -> BaseChart:
         return Chart(self.all_rules(), self.all_emissions(batch), batch.lengths)
 
+    @torch.no_grad()
     def footprint(self, decoder: str | None = None) -> Footprint:
         """Sums are taken at each split for each pair of children; maxima, for few of them."""
         rules = self.all_rules()
@@ -209,19 +211,22 @@ class TreebankParser(Model):
 
     def candidates(self, sentences: Sequence[Sentence], k: int) -> Iterator[Candidates]:
         """For `nbest`: each sentence's position, its log Z, and distinct trees with their log-probabilities."""
-        labels = [tuple(self.labels_of(name)) for name in self.symbols()]
+        labels = list(map(_shown_labels, self.symbols()))
+        version = list(map(version_of, self.parameters()))
         for rows, chart in self.charts(sentences):
             trees = self._distinct_trees(chart, [sentences[row] for row in rows], labels, k)
             if isinstance(chart, HeadedChart):
                 ranks = map(headed_sums(chart, labels), itertools.zip_longest(*trees))
                 scores = list(zip(*ranks, strict=True)) or [()] * len(rows)
             else:
-                sums = TreeSums(cast(SparseRules, cast(Chart, chart).rules), labels)
+                if self._sums is None or self._sums[0] != version:
+                    self._sums = version, TreeSums(cast(SparseRules, cast(Chart, chart).rules), labels)
                 emissions = (
                     own[:n] for own, n in zip(chart.weights["emissions"], chart.lengths.tolist(), strict=True)
                 )
                 scores = [
-                    tuple(map(sums.of(words), own)) for words, own in zip(emissions, trees, strict=True)
+                    tuple(map(self._sums[1].of(words), own))
+                    for words, own in zip(emissions, trees, strict=True)
                 ]
             for row, total, own, logs in zip(rows, chart.log_partition.tolist(), trees, scores, strict=True):
                 yield row, total, list(zip(own, logs, strict=False))
@@ -317,6 +322,11 @@ class TreebankParser(Model):
             unknown=range(len(terminals.words), len(terminals)),
             finish=untransform,
         )
+
+
+@lru_cache(maxsize=1 << 16)
+def _shown_labels(symbol: str) -> tuple[str, ...]:
+    return tuple(label for label in labels_of(symbol) if not is_hidden(label))
 
 
 def helpers_among(names: Sequence[str]) -> list[int]:
