@@ -88,7 +88,7 @@ def _inherit(raw: dict[str, Any], folder: Path, children: tuple[Path, ...]) -> d
     try:
         parent = parent or find_config(str(name))
     except InputError as error:
-        raise InputError(f"extends {error}", *children[-1:]) from None
+        raise InputError(f"extends {error}", children[-1] if children else None) from None
     inherited = _read(parent, children)
     inherited.pop("output", None)  # Two configs must not share a run folder by accident.
     return _merge(inherited, raw)
