@@ -68,13 +68,21 @@ def prefix_cases() -> Iterator[tuple[str, Callable[[], Chart]]]:
         yield f"{name}, {batch} x {length} words", partial(Chart, model.rules, emissions)
 
 
+def _log_partition(chart: Callable[[], Chart]) -> torch.Tensor:
+    return chart().log_partition
+
+
+def _prefixes(chart: Callable[[], Chart]) -> None:
+    chart().prefixes()
+
+
 def compare_prefixes() -> None:
     """Each call makes its own chart, and that of prefixes also solves for the totals and the left corners."""
     for name, chart in prefix_cases():
         found = chart().prefixes()
         whole = found.log_probs[:, -1] + found.next_preterminals[:, -1, -1] + found.log_total
         torch.testing.assert_close(whole, chart().log_partition)
-        forward, prefix = paired(lambda c=chart: c().log_partition, lambda c=chart: c().prefixes())
+        forward, prefix = paired(partial(_log_partition, chart), partial(_prefixes, chart))
         print(
             f"{name}: forward {forward * 1e3:.1f} ms, "
             f"prefixes {prefix * 1e3:.1f} ms, {prefix / forward:.2f} times the cost"
@@ -90,7 +98,7 @@ def compare_kernels() -> None:
             chart().prefixes()
 
     for name, chart in prefix_cases():
-        plain, ours = paired(partial(without_kernel, chart), lambda c=chart: c().prefixes())
+        plain, ours = paired(partial(without_kernel, chart), partial(_prefixes, chart))
         print(f"{name}: prefixes are {plain / ours:.1f} times as fast with the kernel")
 
 

@@ -24,7 +24,7 @@ __all__ = [
 ]
 
 
-# These need torch. GrammarModel was released under this name too, though models lie above grammars.
+# These need torch, and models lie above grammars.
 _HOMES = {
     "GrammarModel": "models.grammar_model",
     "tighten": "grammars.analysis",

@@ -11,9 +11,10 @@ from jaxtyping import Float
 from torch import Tensor
 
 from pcfg_torch.base_model import Model, model_input
-from pcfg_torch.corpus import Sentence, batch_by_length
+from pcfg_torch.corpus import Sentence
 from pcfg_torch.inference import _WINDOW, SentenceLike, _cleaned
 from pcfg_torch.inference.runner import Failures, Runner
+from pcfg_torch.kernels import budget
 from pcfg_torch.language.inspection import Inspection, inspect_grammar, inspect_language_model
 from pcfg_torch.language.model import GrammarLanguageModel, LanguageModel
 from pcfg_torch.models.grammar_model import GrammarModel
@@ -27,7 +28,6 @@ END = _End("</s>")
 
 _log = logging.getLogger(__name__)
 
-_CHART_VALUES = 4_000_000  # Spans times symbols in one chart.
 _NAMED = 5  # Sentences that get a warning for an impossible word.
 
 
@@ -129,7 +129,7 @@ class _Stream:
     def _next_preterminals(self, sentences: Sequence[Sentence]) -> list[Tensor]:
         language, lengths = self.language, [len(each) for each in sentences]
         found: dict[int, Tensor] = {}
-        for rows in batch_by_length(lengths, max(1, _CHART_VALUES // len(language.symbols))):
+        for rows in budget.batches(lengths, language.footprint, self.model.device):
             prefixes = language.prefixes(*language.encode([self.tokens(sentences[row]) for row in rows]))
             found.update(zip(rows, prefixes.next_preterminals, strict=True))
         return [found[row][: length + 1] for row, length in enumerate(lengths)]

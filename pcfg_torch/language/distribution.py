@@ -17,8 +17,9 @@ from pcfg_torch.chart.query import lazy, query
 from pcfg_torch.corpus import Tree, Vocabulary
 from pcfg_torch.errors import InputError
 from pcfg_torch.grammars.compiled import NORMALIZE
+from pcfg_torch.kernels.budget import Footprint
 from pcfg_torch.kernels.prefixes.forms import Columns
-from pcfg_torch.rules import Rules
+from pcfg_torch.rules import Rules, SparseRules
 from pcfg_torch.rules.matrices import DenseMatrix, LogMatrix, reciprocal
 from pcfg_torch.rules.totals import Divergence
 
@@ -70,6 +71,12 @@ class SentenceDistribution:
     def log_total(self) -> Float[Tensor, ""]:
         """The log of the weight of all sentences: 0 for a tight PCFG."""
         return self.predictor.log_total
+
+    @property
+    def footprint(self) -> Footprint:
+        """Of `prefixes` with no gradients."""
+        listed = len(self.rules.binary) if isinstance(self.rules, SparseRules) else 0
+        return Footprint(span=8 * len(self.symbols) + listed)
 
     @property
     def trained_weights(self) -> list[Tensor]:

@@ -24,6 +24,7 @@ from pcfg_torch.grammars.compiled import CompiledGrammar, by_source
 from pcfg_torch.grammars.empties import BestTrees
 from pcfg_torch.grammars.formats.text import format_grammar, parse_grammar, read_grammar
 from pcfg_torch.grammars.grammar import Grammar, Rule, Word
+from pcfg_torch.kernels.budget import Footprint
 from pcfg_torch.language.model import GrammarLanguageModel, LanguageModel
 from pcfg_torch.optim.tables import Table
 from pcfg_torch.rules import SparseRules
@@ -104,6 +105,9 @@ class GrammarModel(Model):
     @property
     def scores_are_probabilities(self) -> bool:
         return self.export().is_normalized
+
+    def footprint(self, decoder: str | None = None) -> Footprint:
+        return Footprint(span=8 * len(self.binarized.symbols) + len(self.binarized.binary))
 
     def log_weights(self) -> Float[Tensor, " rules"]:
         """In the order of the grammar's distinct rules."""

@@ -128,7 +128,7 @@ class ListedMatrix(LogMatrix):
 
     def looked_up(self, columns: Tensor) -> Tensor:
         wanted, places = columns.unique(return_inverse=True)
-        rows, columns, logs = self._only(torch.isin(self._columns, wanted)).entries()
+        rows, columns, logs = self.only(torch.isin(self._columns, wanted)).entries()
         cells, size = torch.searchsorted(wanted, columns) * self.shape[0] + rows, len(wanted) * self.shape[0]
         return LOG.scatter(logs, cells, size).view(len(wanted), self.shape[0])[places]
 
@@ -152,18 +152,18 @@ class ListedMatrix(LogMatrix):
 
     def path_stages(self) -> list[LogMatrix]:
         """Only the symbols that a path can pass through need an inverse, and binarization leaves few."""
-        listed = self._only(self.logs > -inf)
+        listed = self.only(self.logs > -inf)
         rows, columns, _ = listed.entries()
         from_inner, to_inner = torch.isin(rows, columns), torch.isin(columns, rows)
         inner = rows[from_inner].unique()
-        above, below, logs = listed._only(from_inner & to_inner).entries()
+        above, below, logs = listed.only(from_inner & to_inner).entries()
         above, below = torch.searchsorted(inner, above), torch.searchsorted(inner, below)
         paths = _paths(_square(above, below, logs.exp(), len(inner)))
         above, below = (paths > 0).nonzero(as_tuple=True)
         through = ListedMatrix(inner[above], inner[below], paths[above, below].log(), self.shape)
-        return [listed._only(~from_inner), through, listed._only(from_inner & ~to_inner)]
+        return [listed.only(~from_inner), through, listed.only(from_inner & ~to_inner)]
 
-    def _only(self, kept: Tensor) -> ListedMatrix:
+    def only(self, kept: Tensor) -> ListedMatrix:
         return ListedMatrix(self._rows[kept], self._columns[kept], self.logs[kept], self.shape)
 
 

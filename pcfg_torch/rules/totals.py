@@ -91,7 +91,7 @@ class _Equations:
 
     def least_solution(self, below: Tensor) -> tuple[Tensor, Solve]:
         with suppress(Divergence):
-            found = self._solved(below, 16 * self.rules.rounding)
+            found = self.solved(below, 16 * self.rules.rounding)
             if found.visits.max() < _NEARLY_CRITICAL:
                 return found.totals, found.solve
         return self._part_by_part(below)
@@ -100,7 +100,7 @@ class _Equations:
         """A step from the solution goes nowhere, but adds one order of correct derivatives."""
         totals = torch.cat([totals[: len(self.unknown)], self.leaves[len(self.unknown) :]])
         for _ in range(2):
-            if not (gap := self._gap(totals)).requires_grad:
+            if not (gap := self.gap(totals)).requires_grad:
                 break
             # Critical totals have infinite derivatives, which must not spoil their values.
             totals = _moved(totals, solve(gap - gap.detach()).nan_to_num(nan=0.0))
@@ -115,27 +115,27 @@ class _Equations:
         critical, slack = torch.zeros_like(self.unknown), _ROUNDING
         for unknown, recursive in _parts(self._slopes(totals), self.unknown):
             part = _Equations(self.rules, self.leaves, unknown)
-            ones = part._ones(totals)
-            normalized = part._error(ones) < _ROUNDING
+            ones = part.ones(totals)
+            normalized = part.error(ones) < _ROUNDING
             if not recursive:
-                totals = ones if normalized else _moved(totals, part._gap(totals))
-            elif normalized and part._converges(part._linearized(_lowered(ones, unknown))).all():
+                totals = ones if normalized else _moved(totals, part.gap(totals))
+            elif normalized and part.converges(part.linearized(_lowered(ones, unknown))).all():
                 totals = ones
-                critical |= unknown & ~(part._linearized(ones).visits.abs().max() < 1 / _JUST_BELOW)
+                critical |= unknown & ~(part.linearized(ones).visits.abs().max() < 1 / _JUST_BELOW)
             else:
-                found = part._solved(totals, max(slack, 16 * self.rules.rounding))
+                found = part.solved(totals, max(slack, 16 * self.rules.rounding))
                 totals = found.totals
-                if found.visits.max() > _NEARLY_CRITICAL and part._error(root := part._peak(found)) < slack:
+                if found.visits.max() > _NEARLY_CRITICAL and part.error(root := part.peak(found)) < slack:
                     totals, critical, slack = root, critical | unknown, _INHERITED_ERROR
         return totals, self._slopes(_lowered(totals, critical)).solver()
 
-    def _solved(self, totals: Tensor, tolerance: float) -> _Solution:
+    def solved(self, totals: Tensor, tolerance: float) -> _Solution:
         """From a lower bound. A PCFG starts at 1 instead, which is the answer if it is tight."""
-        if self._error(ones := self._ones(totals)) < 1e-3:
+        if self.error(ones := self.ones(totals)) < 1e-3:
             with suppress(Divergence):
                 return self._newton(ones, tolerance)
         for _ in range(50):  # Newton's steps are in plain numbers, so come within their range first
-            if (gap := self._gap(totals)).max() < 1:
+            if (gap := self.gap(totals)).max() < 1:
                 break
             totals = _moved(totals, gap)
         return self._newton(totals, tolerance)
@@ -143,8 +143,8 @@ class _Equations:
     def _newton(self, totals: Tensor, tolerance: float) -> _Solution:
         best, least = None, inf
         for _ in range(_MOST_STEPS):
-            found, gap = self._linearized(totals), self._gap(totals)
-            if not self._converges(found).all():
+            found, gap = self.linearized(totals), self.gap(totals)
+            if not self.converges(found).all():
                 break
             error = _relative(gap, totals)
             if error <= 2 * _EPS or least / 2 < error < 1e-13:
@@ -156,21 +156,21 @@ class _Equations:
             raise Divergence(int(self.unknown.long().argmax()))
         return best
 
-    def _peak(self, near: _Solution) -> Tensor:
+    def peak(self, near: _Solution) -> Tensor:
         """The double root close above `near`: where 1 / visits, which falls in a straight line, is 0."""
         direction, totals = near.visits / near.visits.max(), near.totals
         top, height = int(direction.argmax()), 1 / near.visits.max()
-        slope = (1 / self._linearized(_moved(totals, -1e-6 * direction)).visits[top] - height) / 1e-6
+        slope = (1 / self.linearized(_moved(totals, -1e-6 * direction)).visits[top] - height) / 1e-6
         for _ in range(3):
             totals = _moved(totals, height / slope * direction)
-            height = (1 / self._linearized(totals).visits[top]).nan_to_num(nan=0.0)
+            height = (1 / self.linearized(totals).visits[top]).nan_to_num(nan=0.0)
         return totals
 
-    def _linearized(self, totals: Tensor) -> _Solution:
+    def linearized(self, totals: Tensor) -> _Solution:
         solve = self._slopes(totals).solver()
         return _Solution(totals, solve, solve(self.unknown.double()))
 
-    def _converges(self, found: _Solution) -> Tensor:
+    def converges(self, found: _Solution) -> Tensor:
         """The visits are positive just if the linear part converges."""
         return ~self.unknown | ((found.visits > 0) & (found.visits < _MOST_VISITS))
 
@@ -178,15 +178,15 @@ class _Equations:
         rows = reciprocal(totals)[: len(self.unknown)].masked_fill(~self.unknown, -inf)
         return self.rules.children(totals, right_too=True).scaled(rows, totals)
 
-    def _gap(self, totals: Tensor) -> Tensor:
+    def gap(self, totals: Tensor) -> Tensor:
         """The log of the right side over the left; 0 for the symbols that take no part."""
         gap = one_level(self.rules, self.leaves, totals) + reciprocal(totals)
         return gap[: len(self.unknown)].masked_fill(~self.unknown, 0)
 
-    def _error(self, totals: Tensor) -> float:
-        return _relative(self._gap(totals), totals)
+    def error(self, totals: Tensor) -> float:
+        return _relative(self.gap(totals), totals)
 
-    def _ones(self, totals: Tensor) -> Tensor:
+    def ones(self, totals: Tensor) -> Tensor:
         return totals.masked_fill(pad(self.unknown, (0, len(totals) - len(self.unknown))), 0)
 
 

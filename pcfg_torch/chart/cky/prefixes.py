@@ -106,8 +106,8 @@ class Predictor:
     # A word at a time, on the host and with no gradients
 
     def start(self) -> Columns:
-        parts = *self._choices(self.first, self.empty), self.first
-        return Columns(*(part.numpy(force=True) for part in parts))
+        log_prob, following = self._choices(self.first, self.empty)
+        return Columns(log_prob.numpy(force=True), following.numpy(force=True), self.first.numpy(force=True))
 
     def advance(self, before: Columns, word: np.ndarray) -> Columns | None:
         """`word` is its log-weight under each preterminal. None if the backend has no path for this."""

@@ -88,21 +88,23 @@ def step(down: HostJoin, column: np.ndarray, parents: np.ndarray, forward: np.nd
 
 @kernel
 def all_steps(down: HostJoin, inside: np.ndarray, forward: np.ndarray) -> None:
-    """Of one sentence's table, for rules with no projections. `forward` comes with its first row."""
-    count, symbols = forward.shape
-    column, parents, logs = (
-        np.empty((count, HEADER + symbols)),
-        np.empty((count, HEADER + symbols)),
-        np.empty(symbols),
-    )
-    for end in range(1, count):
+    """Of one sentence's table, for rules with no projections. `forward` comes with its first row, then -inf."""
+    _all_steps(down, inside, forward, _scratch(down, len(forward), forward.shape[1]))
+
+
+@_loop
+def _all_steps(down: HostJoin, inside: np.ndarray, forward: np.ndarray, scratch: _Scratch) -> None:
+    for end in range(1, len(forward)):
+        _pack(forward[end - 1], scratch.cell)
+        _push(scratch.others, end - 1, scratch.cell)
+        scratch.lefts.ranges[:] = 0
         for start in range(end):
-            for symbol in range(symbols):
-                logs[symbol] = inside[start, end, symbol]
-            _pack(logs, column[start])
-        for symbol in range(symbols):
-            forward[end, symbol] = forward[end - 1, symbol]
-        step(down, column[:end], parents, forward[end])
+            for symbol in range(forward.shape[1]):
+                scratch.logs[symbol] = inside[start, end, symbol]
+            _pack(scratch.logs, scratch.cell)
+            _push(scratch.lefts, start, scratch.cell)
+        _join(down, end, scratch, forward[end])
+        _close(down, scratch, forward[end])
 
 
 @kernel(no_cpython_wrapper=True)
