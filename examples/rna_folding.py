@@ -17,7 +17,7 @@ def foldings(n: int) -> Recurrence:
     for width in range(2, n + 1):
         i = starts(n - width + 1)
         j, k = i + width, i + 1 + over(width - 1)
-        stem, branch = (pair[i, j - 1] * F[i + 1, j - 1]).sum(), (L[i, k] * S[k, j]).sum(k)
+        stem, branch = (pair[i, j - 1] * F[i + 1, j - 1]).stored(), (L[i, k] * S[k, j]).sum(k)
         L[i, j] = rules[1, 0] * stem
         F[i, j] = rules[2, 0] * stem + rules[2, 1] * branch
         S[i, j] = rules[0, 0] * branch + rules[0, 1] * L[i, j]

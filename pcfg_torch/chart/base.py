@@ -106,12 +106,14 @@ class BaseChart(ChartCore[Structure]):
         found = own._from(theirs, form)
         if (light := other._lightened()) is not other:
             found = masks.restored(
-                own._from(light._as_sum_of_weights(question), form), found, other.log_partition64
+                own.in_float64()._from(light._as_sum_of_weights(question), form), found, other.log_partition64
             )
         return self._rounded(found)
 
     def _from(self, other: Self, form: Form) -> Tensor:
         total, expected = self._values(form, other.compact_weights())
+        if not is_traced(total) and masks.outweighed(total, self.weights) is not None:
+            total = self._lightened().log_partition64  # -inf only if there is no parse
         found = _at_least_zero(
             (other.log_partition64 - expected).masked_fill(other.log_partition64 == -inf, inf)
         )
@@ -218,9 +220,18 @@ class BaseChart(ChartCore[Structure]):
     ) -> list[Structure | None]:
         """MBR: the possible structures whose uses of these weights have the highest total of (`pooled`) marginals."""
         inputs.require_numbers(self.weights)
+        sizes, every = inputs.largest_finite(self.weights), self._shapes(per_sentence=True)
+        masked = {name: every[name] for name, size in sizes.items() if size > masks.HEAVY}
         with torch.no_grad():
-            gains, weights = pooled(self.expectations(shapes)), self.widened(shapes).items()
-            return self.with_weights({k: w.where(w == -inf, gains.get(k, 0)) for k, w in weights})._best()
+            counts, weights = self.expectations(shapes | masked), self.widened(shapes | masked)
+            for name in masked:  # a mask that need not be paid
+                weights[name] = weights[name].masked_fill(
+                    (weights[name] < -masks.HEAVY) & (counts[name] == 0), -inf
+                )
+            gains = pooled({name: counts[name] for name in shapes})
+            return self.with_weights(
+                {k: w.where(w == -inf, gains.get(k, 0)) for k, w in weights.items()}
+            )._best()
 
     # What the queries rest on
 

@@ -39,6 +39,8 @@ class ChartCore(ABC, Generic[Structure]):
                 memo.setdefault(id(weight), weight.clone())
         chart = self.with_weights(self.weights)
         vars(chart).update(deepcopy(vars(chart), memo))
+        with torch.inference_mode(False):  # as `checked_lengths` made them
+            chart.lengths = chart.lengths.clone()
         return chart
 
     # What a structure supplies

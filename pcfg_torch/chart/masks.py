@@ -13,8 +13,10 @@ from pcfg_torch.chart.inputs import largest_finite
 from pcfg_torch.kernels.passes import Weights
 
 HEAVY = 2.0**12  # beyond this size, a float32 has under four decimals
+_TOO_HEAVY = 2.0**32  # and a float64 under six
+_LEAST_MASK = 2.0**26  # of those that are lightened together with one that is too heavy
 _LIGHTEST = 2.0**20  # still outweighs any sum of ordinary weights, and leaves float64 nine decimals
-_MOST_RATIO = 2.0**8  # of one mask to the next lighter one
+_RATIO = 2.0**8  # by which a lightened mask outweighs all that is lighter
 
 
 def outweighed(totals: Tensor, weights: Weights) -> Tensor | None:
@@ -28,16 +30,19 @@ def outweighed(totals: Tensor, weights: Weights) -> Tensor | None:
 def lightened(weights: Weights) -> Weights:
     """The same distribution in float64, with the same gradients.
 
-    Heavy weights that lie close together are one mask plus ordinary weights, and keep their differences.
+    Heavy weights of about one size are one mask plus lighter weights, and keep their differences.
     """
     plain = {name: weight.detach().double() for name, weight in weights.items()}
-    heavy = {name: (weight.abs() > HEAVY) & weight.isfinite() for name, weight in plain.items()}
+    heavy = {name: (weight.abs() > _LEAST_MASK) & weight.isfinite() for name, weight in plain.items()}
     sizes, places = torch.cat([plain[name][heavy[name]].abs() for name in plain]).unique(return_inverse=True)
-    first = sizes.diff(prepend=sizes[:1] * 0) > HEAVY
-    masks, mask_of = sizes[first], first.cumsum(0) - 1
-    ratios = torch.cat([masks[:1].clamp(max=_LIGHTEST), (masks[1:] / masks[:-1]).clamp(max=_MOST_RATIO)])
-    if not len(masks) or (masks[0] <= _LIGHTEST and (ratios[1:] < _MOST_RATIO).all()):
+    if not len(sizes) or sizes[-1] <= _TOO_HEAVY:
         return {name: weight.double() for name, weight in weights.items()}
+    first = sizes.diff(prepend=sizes[:1] * 0) > sizes / 16
+    masks, mask_of = sizes[first], first.cumsum(0) - 1
+    others = {name: weight.masked_fill(heavy[name], 0).nan_to_num(0, 0, 0) for name, weight in plain.items()}
+    rest = max(float((sizes - masks[mask_of]).max()), *largest_finite(others).values())
+    lightest = masks[:1].clamp(max=max(_LIGHTEST, _RATIO * rest))
+    ratios = torch.cat([lightest, (masks[1:] / masks[:-1]).clamp(max=_RATIO)])
     lighter = (ratios.cumprod(0)[mask_of] + (sizes - masks[mask_of]))[places]
     found = {}
     for name, own in zip(plain, lighter.split([int(each.sum()) for each in heavy.values()]), strict=True):

@@ -2,6 +2,8 @@
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from math import inf
+from operator import index
+from typing import Any, Self
 
 import numpy as np
 import torch
@@ -24,11 +26,8 @@ Indices = tuple[tuple[int, ...], ...]
 class Uses(Mapping[str, Indices]):
     """A structure of a `RecurrenceChart`: by weight's name, the index of each use, sorted. It can be hashed."""
 
-    def __init__(self, uses: Mapping[str, Iterable[Sequence[int] | int]]) -> None:
-        self._uses = {
-            name: tuple(sorted(tuple(map(int, p)) if isinstance(p, Sequence) else (int(p),) for p in places))
-            for name, places in uses.items()
-        }
+    def __init__(self, uses: Mapping[str, Any]) -> None:
+        self._uses = {name: tuple(sorted(map(_as_index, places))) for name, places in uses.items()}
 
     def __getitem__(self, name: str) -> Indices:
         return self._uses[name]
@@ -74,6 +73,10 @@ class RecurrenceChart(RecurrenceBase[Uses]):
             raise ValueError(
                 f"the recurrence has the weights {list(shapes)}, and needs one at least; got {list(weights)}"
             )
+        if others := [name for name in shapes if not isinstance(weights[name], Tensor)]:
+            raise TypeError(
+                f"the weights must be tensors, but {others[0]} is a {type(weights[others[0]]).__name__}"
+            )
         shared = [name for name, shape in shapes.items() if weights[name].dim() <= len(shape)]
         sizes = [weights[name].shape[0] for name in shapes if name not in shared]
         batch = sizes[0] if sizes else 1 if lengths is None else len(lengths)
@@ -94,18 +97,20 @@ class RecurrenceChart(RecurrenceBase[Uses]):
     def _parts(self, labelled: bool) -> Shapes:
         return dict([next(iter(self._shapes(per_sentence=True).items()))])
 
+    def _require_comparable(self, other: Self) -> None:
+        super()._require_comparable(other)
+        if self.recurrence is not other.recurrence and self.recurrence.steps != other.recurrence.steps:
+            raise ValueError("the two charts must have the same recurrence")
+
     def _structures(self, found: Derivations) -> list[Uses]:
         used, uses = self._used(found), [{name: [] for name in self.weights} for _ in found.sizes]  # type: ignore[var-annotated]
         for name in self.weights:
-            for derivation, *index in np.stack(used(name), 1).tolist():
-                uses[derivation][name].append(index)
+            for derivation, *place in np.stack(used(name), 1).tolist():
+                uses[derivation][name].append(place)
         return list(map(Uses, uses))
 
     def _places(self, structure: Uses, row: int) -> Places:
-        if unknown := set(structure) - set(self.weights):
-            raise ValueError(
-                f"structure {row} uses {sorted(unknown)}, but the weights are {list(self.weights)}"
-            )
+        _require_among(structure, self.weights, "weights")
         return {name: list(places) for name, places in Uses(structure).items()}
 
     @query
@@ -115,6 +120,8 @@ class RecurrenceChart(RecurrenceBase[Uses]):
         That is tested on the recurrence with only the structure's weights. The test is sure if they leave at most
         one derivation, as they do where each weight belongs to a position.
         """
+        if isinstance(structures, Mapping):
+            raise TypeError("give a list of structures, one for each input")
         return super().score(structures).masked_fill(~self._derives(structures), -inf)
 
     def _derives(self, structures: Sequence[Uses | None]) -> Tensor:
@@ -136,11 +143,24 @@ class RecurrenceChart(RecurrenceBase[Uses]):
     @query
     def inside(self, table: str) -> Float[Tensor, "batch *shape"]:
         """The log of each cell of a table, by its name, on the reference path."""
+        _require_among(
+            [table], [name for name in self.recurrence.tables if " " not in name or name == table], "tables"
+        )
         cells = self.fill(LOG)[1][table]
         return cells.reshape(len(self.lengths), *self.recurrence.tables[table].shape)
 
     @query
     def mbr(self, *names: str) -> list[Uses | None]:
         """The possible structure with the most expected correct uses of these weights, by default of all."""
-        shapes = self._shapes(per_sentence=True)
+        _require_among(names, shapes := self._shapes(per_sentence=True), "weights")
         return self._most_expected({name: shapes[name] for name in names or shapes})
+
+
+def _as_index(place: Any) -> tuple[int, ...]:
+    place = place.tolist() if isinstance(place, Tensor | np.ndarray) else place
+    return tuple(map(index, place)) if isinstance(place, Sequence) else (index(place),)
+
+
+def _require_among(names: Iterable[str], known: Iterable[str], kind: str) -> None:
+    if unknown := set(names) - set(known):
+        raise ValueError(f"the recurrence has the {kind} {list(known)}, not {sorted(unknown)}")

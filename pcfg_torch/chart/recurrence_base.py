@@ -36,10 +36,11 @@ class RecurrenceBase(ScoredByUses[Structure]):
         """What each derivation stands for."""
 
     def _checked(self, weights: Weights, lengths: Tensor) -> Recurrence:
-        """Each sentence has its cells and their counts, and the listing takes three numbers a cell."""
+        """Each sentence has its cells and their counts, the listing takes three numbers a cell and one a term, and
+        the loops hold a sum's terms for each lane."""
         recurrence = self._recurrence(weights)
         like = next(iter(weights.values())).new_empty(0, dtype=torch.float64)
-        inputs.require_memory(recurrence.size * (2 * len(lengths) + 3), like, lengths)
+        inputs.require_memory(recurrence.size * (2 * len(lengths) + 3) + recurrence.terms * 9, like, lengths)
         return recurrence
 
     def _tuned(self, weights: Weights, lengths: Tensor) -> Pass | None:

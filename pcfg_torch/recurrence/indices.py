@@ -9,7 +9,7 @@ class Axis:
     size: int
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Index:
     """A constant plus whole multiples of some axes. Indices add, subtract and multiply by integers."""
 
@@ -44,6 +44,16 @@ class Index:
 
     def __rsub__(self, other: int) -> "Index":
         return -self + other
+
+    def __eq__(self, other: object) -> bool:
+        raise TypeError(
+            "an index stands for many values, so it cannot be tested; give that case its own equation"
+        )
+
+    def __bool__(self) -> bool:
+        return self == 0
+
+    __hash__ = object.__hash__
 
     @property
     def axes(self) -> list[Axis]:

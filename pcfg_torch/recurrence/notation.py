@@ -18,6 +18,7 @@ Key = Index | int | tuple[Index | int, ...]
 Term = tuple["Cells", ...]  # its factors
 
 MOST_CELLS = 2**31 - 1  # cells are numbered in 32 bits
+MOST_TERMS = 2**30  # and so are the two factors of terms
 _READ, _WRITTEN = 1, 2
 
 
@@ -28,6 +29,8 @@ class Table:
         self.recurrence, self.name, self.shape = recurrence, name, shape
         self.size = prod(shape)
         self.cells = slice(recurrence.size, recurrence.size + self.size)
+
+    __iter__ = None  # or Python would index it for ever
 
     def __getitem__(self, key: Key) -> "Cells":
         indices = key if isinstance(key, tuple) else (key,)
@@ -40,7 +43,9 @@ class Table:
             raise ValueError(
                 f"{self.name} is a weight, which the chart supplies; assign to a table of its own"
             )
-        self.recurrence._assign(self[key], _terms(value))
+        self.recurrence._assign(
+            self[key], () if isinstance(value, int) and not value else _terms(value)
+        )  # `sum` of nothing is 0
 
 
 class Expression:
@@ -60,8 +65,19 @@ class Expression:
     __rmul__ = __mul__
 
     def sum(self, *indices: Index) -> "Cells":
-        """The same in a table of its own, to use more than once; summed over the axis that each index added last."""
-        recurrence, summed = self.terms[0][0].table.recurrence, {index.axes[-1] for index in indices}
+        """Summed over the axis that each index added last, and `stored`."""
+        if not indices or not all(isinstance(index, Index) and index.moves for index in indices):
+            raise TypeError(
+                "name the axes to sum over, as in .sum(k) for k = over(size); .stored() sums none"
+            )
+        return self._stored({index.axes[-1] for index in indices})
+
+    def stored(self) -> "Cells":
+        """The same in a table of its own, to use in several equations."""
+        return self._stored(set())
+
+    def _stored(self, summed: set[Axis]) -> "Cells":
+        recurrence = self.terms[0][0].table.recurrence
         factors = recurrence._without_ones(self.terms[0])
         if not summed and len(self.terms) == len(factors) == 1:
             return factors[0]
@@ -70,12 +86,12 @@ class Expression:
         return cells
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class _Sum(Expression):
     terms: tuple[Term, ...]
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Cells(Expression):
     """A table with its indices."""
 
@@ -128,6 +144,7 @@ class Recurrence:
         self.longest, self.size, self.number = longest, 0, secrets.randbits(62)
         self.tables: dict[str, Table] = {}
         self.steps: list[Step] = []
+        self.terms = 0  # of one sum of each step
         self._equations, self._uses = Equations(), np.zeros(0, np.uint8)
         self.one = self.table("one")[()]
         self.weights = {name: self.table(name, *np.ravel(shape).tolist()) for name, shape in weights.items()}
@@ -156,6 +173,10 @@ class Recurrence:
     def __repr__(self) -> str:
         weights = ", ".join(f"{name}{list(table.shape)}" for name, table in self.weights.items())
         return f"Recurrence up to length {self.longest}, with the weights {weights}\n{self._equations}"
+
+    def __setstate__(self, state: dict[str, object]) -> None:
+        vars(self).update(state, number=secrets.randbits(62))
+        self.numbered[self.number] = self
 
     def __deepcopy__(self, memo: object) -> "Recurrence":
         return self  # it holds no numbers
@@ -204,6 +225,11 @@ class Recurrence:
             window = target._window(axes, backwards)
         factors = left._window(axes, backwards), right._window(axes, backwards)
         step = Step(window, *factors, tuple(axis.size for axis in axes), len(_axes(target)))
+        if self.terms + step.terms > MOST_TERMS:
+            raise MemoryError(
+                f"{target.table.name} is a sum of {step.terms:,} terms, too many; sum an axis out sooner"
+            )
+        self.terms += step.terms
         if self.CHECKED:
             self._check(step, target.table)
         self.steps.append(step)
@@ -228,7 +254,7 @@ class Recurrence:
                 f"{table.name}[{place}] is assigned twice; join its terms with +, in one assignment"
                 if self._uses[cell] & _WRITTEN
                 else f"{table.name}[{place}] is read before it is assigned; put this equation before those "
-                "that read it, and keep each cell off its own right side"
+                "that read it, and in place of += join its terms with +"
             )
         uses[...] = _WRITTEN
 

@@ -261,3 +261,33 @@ def test_each_row_of_an_expanded_weight_gets_its_own_gradient(through_compat):
         totals = pt.Chart(pt.DenseRules(*expanded), emissions).log_partition
     by_rule, by_root = torch.autograd.grad(totals.sum(), expanded)
     assert_close((by_rule.sum((1, 2, 3)), by_root.sum(1)), (torch.full((3,), 4.0), torch.ones(3)))
+
+
+@pytest.mark.parametrize("mask", [-1e9, -1e12])
+def test_a_lighter_mask_beneath_a_heavy_one_still_holds(mask):
+    emissions = torch.tensor([[[-1e4, 0], [0, 0]]], dtype=torch.float64)
+    emissions[0, 0] += mask
+    chart = pt.ChainChart(torch.tensor([[20.0, 20], [0, -1]]), emissions)
+    assert chart.viterbi() == [(1, 0)] and chart.labelled_marginals[0, 0].tolist() == pytest.approx([0, 1])
+
+
+def test_large_scores_are_not_taken_for_masks():
+    generator = torch.Generator().manual_seed(0)
+    emissions, moves = (
+        1e4 * torch.randn(20, 6, 3, generator=generator),
+        1e3 * torch.randn(3, 3, generator=generator),
+    )
+    for offset in (1e7, 1e10):
+        assert (
+            pt.ChainChart(moves, emissions.double() + offset).viterbi()
+            == pt.ChainChart(moves, emissions).viterbi()
+        )
+
+
+def test_masks_whose_sum_overflows_leave_divergences_and_outside_values_alone():
+    binary, root, emissions = (weight.detach().double() for weight in dense(batch=1))
+    masked, plain = emissions.clone(), emissions.clone()
+    masked[0, 1:3], plain[0, 1:3] = torch.finfo(torch.float64).min, 0
+    chart, exact, other = (pt.Chart(pt.DenseRules(binary, root), each) for each in (masked, plain, emissions))
+    assert_close(chart.kl(other), exact.kl(other))
+    assert_close(chart.outside[0, 0, 3], exact.outside[0, 0, 3])

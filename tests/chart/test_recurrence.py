@@ -1,6 +1,7 @@
 """The notation as its users meet it. The contract suite checks the queries of the examples."""
 
 import csv
+import pickle
 import runpy
 from math import inf, log
 from pathlib import Path
@@ -89,6 +90,15 @@ def assigned_twice(r, t, x):
         (lambda r, t, x: t.__setitem__(0, x), TypeError, "indexed tables"),
         (lambda r, t, x: x.__setitem__(0, r.one), ValueError, "x is a weight"),
         (lambda r, t, x: t.__setitem__(0, Recurrence(1).one), ValueError, "two recurrences"),
+        (lambda r, t, x: x[over(3)].sum(), TypeError, "name the axes"),
+        (lambda r, t, x: over(3) == 0, TypeError, "many values"),
+        (lambda r, t, x: sum(x), TypeError, "not iterable"),
+        (
+            lambda r, t, x: t.__setitem__(0, r.table("w", 2**17)[over(2**16) + over(2**16)]),
+            MemoryError,
+            "too many",
+        ),
+        (lambda r, t, x: pt.RecurrenceChart(r, {"x": torch.zeros(3)}).mbr("y"), ValueError, r"not \['y'\]"),
         (lambda r, t, x: r.table("t", 1), ValueError, "already"),
         (lambda r, t, x: r.table("huge", 2000, 2000, 2000), MemoryError, "over the limit"),
         (lambda r, t, x: pt.RecurrenceChart(r, {"x": torch.zeros(2, 4)}), ValueError, r"\[3\] or \[2, 3\]"),
@@ -129,8 +139,26 @@ def test_a_structure_that_cannot_be_derived_has_no_probability():
         chart.score([{"skip": [3]}] * 4)
 
 
+def test_divergences_need_one_recurrence():
+    weights = weights_for(r := segments(3, 2))
+    skipping = Recurrence(3, segment=(3, 2), skip=(3,))
+    skipping.total[3] = skipping.weights["skip"][0]
+    assert pt.RecurrenceChart(r, weights).kl(pt.RecurrenceChart(segments(3, 2), weights)).max() < 1e-12
+    with pytest.raises(ValueError, match="same recurrence"):
+        pt.RecurrenceChart(r, weights).kl(pt.RecurrenceChart(skipping, weights))
+
+
+@pytest.mark.parametrize("mask", [-inf, -1e9])
+def test_mbr_keeps_to_possible_structures(mask):
+    r, i, j = Recurrence(1, a=(3,), t=(3, 2), b=(2,)), over(3), over(2)
+    r.total[1] = r.weights["a"][i] * r.weights["t"][i, j] * r.weights["b"][j]
+    t = torch.tensor([[0.4, 0], [0, 0.31], [0, 0.29]]).log().clamp(min=mask)
+    (best,) = pt.RecurrenceChart(r, {"a": torch.zeros(3), "t": t, "b": torch.zeros(2)}).mbr("a", "b")
+    assert best["t"] == ((1, 1),)
+
+
 def test_transforms_and_the_compiler():
-    r = segments(4, 2)
+    r = pickle.loads(pickle.dumps(segments(4, 2)))
     segment, skip = weights_for(r).values()
 
     def loss(segment):

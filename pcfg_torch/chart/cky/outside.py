@@ -21,6 +21,7 @@ from pcfg_torch.semirings import LOG
 if TYPE_CHECKING:
     from pcfg_torch.chart.cky.chart import Chart
 
+_LARGEST_PROBE = 2.0**24  # beyond it, as under a mask, the coefficients would be rounded away
 _LEAST_SHARE = 1e-100  # that is read at once; its second derivatives must fit float64 too
 
 
@@ -76,6 +77,7 @@ def _transposed(linear: Callable[..., Tensor], inputs: list[Tensor], outside: Te
     sizes, differentiable = [each.shape[-1] for each in inputs], torch.is_grad_enabled()
     peaks = [each.detach().amax(-1, keepdim=True).nan_to_num(0, 0, 0).expand_as(each) for each in inputs]
     probe = torch.cat(peaks, -1)
+    probe = probe.masked_fill(probe.abs() > _LARGEST_PROBE, 0)
     found = torch.full_like(probe, -inf)
     while True:
         with torch.enable_grad():

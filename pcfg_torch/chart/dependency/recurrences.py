@@ -114,7 +114,7 @@ def headed_spans(form: Form, order: Order) -> Recurrence:
                 grown[way, LEFT, i, head - i] = hook[LEFT, i, k, head] * item[way, k, j, head]
                 head = i if name == "right_first" else h
                 grown[way, RIGHT, i, head - i] = item[way, i, k, head] * hook[RIGHT, k, j, head]
-            item[o, i, j, h] = grown[o, sides, i, h - i] * span.sum()
+            item[o, i, j, h] = grown[o, sides, i, h - i] * span.stored()
             inner = i + 1 + over(width - 2)
             sealed[i, j, i] = item[0, i, j, i] * stops[i, 0, 1]
             sealed[i, j, inner] = item[o, i, j, inner] * two_sided[inner]

@@ -27,7 +27,7 @@ class _Lexicalized(TestedRecurrence):
         self.heads = n if "arcs" in self.weights else 1  # that a dependent tells apart
 
     def scores(self, i: Index, j: Index, symbol: Index) -> Cells:
-        return (self.optional("span_scores", i, j) * self.optional("label_scores", i, j, symbol)).sum()
+        return (self.optional("span_scores", i, j) * self.optional("label_scores", i, j, symbol)).stored()
 
     def spans(self) -> Iterator[tuple[int, Index, Index, Index, Index]]:
         """For each width over one: the width, the start, the end, the split and the head."""
@@ -53,8 +53,8 @@ class _Lexicalized(TestedRecurrence):
 
         def top(h: Index | int, symbol: Index) -> Cells:
             own = root[h, symbol] if len(root.shape) == 2 else root[symbol]
-            own = (own * self.optional("emissions", h, symbol)).sum()
-            return (own * self.optional("arcs", h, h)).sum()
+            own = (own * self.optional("emissions", h, symbol)).stored()
+            return (own * self.optional("arcs", h, h)).stored()
 
         A, tag = over(self.N), over(self.T)
         self.total[j] = self.item[0, j, h, A] * top(h, A)
@@ -74,7 +74,7 @@ def head_rules(form: Form) -> Recurrence:
     phrase = r.table("dependent phrase", n + 1, n + 1, r.heads, N)
     single = r.table("dependent word", n, n, N, 2, N + 1)  # with the rule that takes it
     tagged = r.leaf[d, tag] * emissions[d, N + tag] * r.optional("arcs", word, d)
-    single[word, d, A, sides, B] = to_tag[word, A, sides, B, tag] * tagged.sum()
+    single[word, d, A, sides, B] = to_tag[word, A, sides, B, tag] * tagged.stored()
 
     for width, i, j, k, h in r.spans():
         pair = r.table(f"pair {width}", n - width + 1, width, 2, N + 1, N)
@@ -126,7 +126,7 @@ def word_pairs(form: Form) -> Recurrence:
     to_phrase, to_tag, d = r.rules(over(n), C), r.rules(over(n), N + tag), starts(n)
     hook = r.table("hook", n + 1, n + 1, n, N, N + 1)
     tagged = r.leaf[d, tag] * r.optional("arcs", word, d)
-    hook[d, d + 1, word, A, B] = to_tag[word, A, d, B, tag] * tagged.sum()
+    hook[d, d + 1, word, A, B] = to_tag[word, A, d, B, tag] * tagged.stored()
 
     for width, i, j, k, h in r.spans():
         ways = r.table(f"ways {width}", 2, n - width + 1, width, N)
@@ -135,5 +135,5 @@ def word_pairs(form: Form) -> Recurrence:
         item[i, j, h, A] = ways[sides, i, h - i, A] * r.scores(i, j, A)
         if width < n:
             dependent = item[i, j, h, C] * r.optional("arcs", word, h)
-            hook[i, j, word, A, B] = to_phrase[word, A, h, B, C] * dependent.sum()
+            hook[i, j, word, A, B] = to_phrase[word, A, h, B, C] * dependent.stored()
     return r.finish()

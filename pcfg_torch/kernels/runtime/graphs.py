@@ -2,7 +2,6 @@
 
 import threading
 from collections.abc import Callable, Hashable, Sequence
-from contextlib import suppress
 from functools import cache, partial
 from itertools import accumulate
 from typing import NamedTuple
@@ -54,7 +53,12 @@ class GraphCache:
     def run(
         self, function: Callable[..., Weights], settings: tuple[object, ...], tensors: Weights
     ) -> Weights:
-        key = function, settings, *((name, tensor.shape, tensor.dtype) for name, tensor in tensors.items())
+        key = (
+            function,
+            settings,
+            torch.are_deterministic_algorithms_enabled(),
+            *((name, tensor.shape, tensor.dtype) for name, tensor in tensors.items()),
+        )
         with self._lock:
             if (graph := self._graphs.get(key)) is not None:
                 self._misses_in_a_row = 0
@@ -67,18 +71,21 @@ class GraphCache:
             if self._misses_in_a_row > _IDLE_ROUNDS * self._capacity:
                 self._start_afresh()
             results = function(*settings, tensors)
-            if key in self._seen and len(self._graphs) < self._capacity:
-                with suppress(torch.OutOfMemoryError):  # The answer is there already.
+            times = self._seen[key] = self._seen.pop(key, 0) + 1
+            if times == 2 and len(self._graphs) < self._capacity:
+                try:
                     self._graphs[key] = self._capture(partial(function, *settings), tensors, results)
-            self._seen ^= {key}
+                except torch.OutOfMemoryError:  # The answer is there already.
+                    self._record = (
+                        self._make_recorder()
+                    )  # A pool that has lost its last graph takes no other.
             return results
 
     def _start_afresh(self) -> None:
         self._graphs: dict[Hashable, _Graph] = {}
         self._record, self._memory = self._make_recorder(), torch.empty(0, dtype=torch.uint8)
-        self._seen: set[Hashable] = (
-            set()
-        )  # A capture costs several runs, so it waits for a shape to come again.
+        # A capture costs several runs, so it waits for a shape to come again.
+        self._seen: dict[Hashable, int] = {}
         self._misses_in_a_row = 0
 
     def _capture(self, function: Callable[[Weights], Weights], tensors: Weights, results: Weights) -> _Graph:

@@ -80,5 +80,5 @@ def test_the_stream_works_on_after_a_capture_runs_out_of_memory():
     with pytest.raises(torch.OutOfMemoryError):
         record(greedy)
     assert torch.cuda.current_stream() == stream
-    record(lambda: x.add_(1))()
+    _CudaRecorder()(lambda: x.add_(1))()
     assert x.tolist() == [2] * 4  # the rehearsal, and the replay
