@@ -14,7 +14,6 @@ from pcfg_torch.base_model import Model, model_input
 from pcfg_torch.corpus import Sentence
 from pcfg_torch.inference import _WINDOW, SentenceLike, _cleaned
 from pcfg_torch.inference.runner import Failures, Runner
-from pcfg_torch.kernels import budget
 from pcfg_torch.language.inspection import Inspection, inspect_grammar, inspect_language_model
 from pcfg_torch.language.model import GrammarLanguageModel, LanguageModel
 from pcfg_torch.models.grammar_model import GrammarModel
@@ -115,7 +114,9 @@ class _Stream:
             self.first = self.language.start().next_words[None]
 
     def __iter__(self) -> Iterator[tuple[Sentence, Tensor | MemoryError]]:
-        for sentence, found in self.runner.stream(self.sentences, self._next_preterminals):
+        for sentence, found in self.runner.stream(
+            self.sentences, self._next_preterminals, self.language.footprint
+        ):
             if not sentence.words:
                 found = self.first.clone()
             elif isinstance(found, Tensor):
@@ -127,12 +128,8 @@ class _Stream:
         return model_input(sentence, self.model.settings) if sentence.words else ()
 
     def _next_preterminals(self, sentences: Sequence[Sentence]) -> list[Tensor]:
-        language, lengths = self.language, [len(each) for each in sentences]
-        found: dict[int, Tensor] = {}
-        for rows in budget.batches(lengths, language.footprint, self.model.device):
-            prefixes = language.prefixes(*language.encode([self.tokens(sentences[row]) for row in rows]))
-            found.update(zip(rows, prefixes.next_preterminals, strict=True))
-        return [found[row][: length + 1] for row, length in enumerate(lengths)]
+        found = self.language.prefixes(*self.language.encode([self.tokens(each) for each in sentences]))
+        return [rows[: len(each) + 1] for rows, each in zip(found.next_preterminals, sentences, strict=True)]
 
 
 def _predictions(stream: _Stream, top: int) -> Iterator[Prediction]:
