@@ -8,6 +8,7 @@ from jaxtyping import Bool, Float, Int
 from torch import Tensor
 
 from pcfg_torch.corpus.hidden_tags import own_word
+from pcfg_torch.kernels import budget
 from pcfg_torch.models.lexical.unknown_words import RARE_COUNT, Terminals
 from pcfg_torch.optim.tables import Table
 
@@ -84,26 +85,32 @@ class Lexicon(Table):
 
     def estimate(self, counts: Float[Tensor, "T V"], smoothing: float | Tensor = 0.0) -> Float[Tensor, "T V"]:
         """The optimizer's `smoothing` is for rules; the lexicon has its own."""
-        counts = counts.T.contiguous()
-        known = len(self.terminals.words)
+        counts, known = counts.T, len(self.terminals.words)
         frequency = counts.sum(1, keepdim=True)
         classes = torch.tensor(self.terminals.word_classes, dtype=torch.long, device=counts.device)
-        # A rare word has one vote, however often it occurs.
-        votes = counts[:known] / frequency[:known].clamp(min=1) * (frequency[:known] < RARE_COUNT + 0.5)
-        class_tags, class_refinements = self._class_distributions(
-            counts[known:].index_add(0, classes, votes), counts.sum(0)
-        )
-        by_tag = self._by_tag(counts[:known])
-        word_tags = _interpolate(by_tag, frequency[:known], class_tags[classes], self.word_prior)
-        word_refinements = _interpolate(
-            counts[:known], by_tag[:, self.tag_of], class_refinements[classes], self.refinement_prior
-        )
-        tags = torch.cat([word_tags, class_tags])
-        tags = tags * ((tags >= _NEGLIGIBLE) | (self._by_tag(counts) > 0))
+        size = max(1, budget.most_numbers(counts.device) // (8 * counts.shape[1]))
+        parts = [slice(first, min(first + size, known)) for first in range(0, known, size)]
+        votes = counts[known:].clone(memory_format=torch.contiguous_format)
+        for words in parts:  # A rare word has one vote, however often it occurs.
+            shares = counts[words] / frequency[words].clamp(min=1) * (frequency[words] < RARE_COUNT + 0.5)
+            votes.index_add_(0, classes[words], shares)
+        class_tags, class_refinements = self._class_distributions(votes, counts.sum(0))
+        joint = torch.empty_like(counts)
+
+        def fill(rows: slice, mass: Tensor, tags: Tensor, refinements: Tensor) -> None:
+            tags = tags * ((tags >= _NEGLIGIBLE) | (self._by_tag(counts[rows]) > 0))
+            joint[rows] = mass * tags[:, self.tag_of] * refinements
+
+        for words in parts:
+            by_tag, own = self._by_tag(counts[words]), classes[words]
+            tags = _interpolate(by_tag, frequency[words], class_tags[own], self.word_prior)
+            refinements = _interpolate(
+                counts[words], by_tag[:, self.tag_of], class_refinements[own], self.refinement_prior
+            )
+            fill(words, frequency[words], tags, refinements)
         seen_once = frequency[:known].clamp(max=1) * (frequency[:known] < 1.5)
         class_mass = (frequency[known:] + 0.1).index_add(0, classes, seen_once)
-        mass = torch.cat([frequency[:known], class_mass])
-        joint = mass * tags[:, self.tag_of] * torch.cat([word_refinements, class_refinements])
+        fill(slice(known, None), class_mass, class_tags, class_refinements)
         if not self.terminals.has_classes:
             joint[known:] = counts[known:]
         for tag, index in self.tag_ids.items():

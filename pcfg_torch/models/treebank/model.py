@@ -138,7 +138,7 @@ class TreebankPCFG(TreebankParser):
 
     def span_tree(self, sentence: Sentence) -> SpanTree | None:
         """Its transformed tree; None if it has no tree, or one with a symbol never seen."""
-        return sentence.tree and numbered(self.transform(sentence.tree), self.inventory.numbers)
+        return numbered(self.transform(sentence.tree), self.inventory.numbers) if sentence.tree else None
 
     def loss(self, batch: TreebankBatch, objective: str = "marginal") -> Float[Tensor, " batch"]:
         if objective != "gold":

@@ -190,7 +190,7 @@ class TreebankParser(Model):
             raise ValueError(f"decoder must be one of {', '.join(self.decoders)}, not {decoder!r}")
         sentences = [Sentence(sentence.words, sentence.tags) for sentence in sentences]
         found = zip(sentences, self.decode(sentences, decoder) if sentences else (), strict=True)
-        return [(tree and self.with_tree(each, tree), by_fallback) for each, (tree, by_fallback) in found]
+        return [(self.with_tree(each, tree) if tree else None, noted) for each, (tree, noted) in found]
 
     @torch.no_grad()
     def nbest(self, sentences: Sequence[Sentence], k: int) -> list[list[Parse]]:
