@@ -29,7 +29,6 @@ from pcfg_torch.storage.migrations import move_ending_scores
 
 _SYMBOL_NORM, _WORD_NORM = 4.0, 3.0  # Of the distributional start: sharp classes that still overlap.
 _MOST_EXPORTED_RULES = 10_000_000
-_EDGES = "biases.edges.scores"
 _SHORT_KEYS = {"ending_bias": "edges", "right_bias": "branching"}
 
 
