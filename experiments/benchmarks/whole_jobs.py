@@ -35,6 +35,13 @@ for line in (line for file in folder.iterdir() for line in open(file, encoding="
 nltk.CFG._calculate_leftcorners = lambda _: None  # It serves NLTK's parsers, and takes minutes and gigabytes.
 nltk.induce_pcfg(nltk.Nonterminal("TOP"), rules)
 """
+# A process inherits its parent's peak memory, so a small one stands between.
+_WATCH = """
+import resource, subprocess, sys
+subprocess.run([sys.executable, *sys.argv[1:]], stdout=subprocess.DEVNULL, check=True)
+usage = resource.getrusage(resource.RUSAGE_CHILDREN)
+print(usage.ru_utime + usage.ru_stime, usage.ru_maxrss)
+"""
 _COUNT_WORDS = (
     "import collections, sys; collections.Counter(w for line in open(sys.argv[1]) for w in line.split())"
 )
@@ -57,13 +64,9 @@ class Usage(NamedTuple):
 
 def run_python(*arguments: str | Path) -> Usage:
     """The CPU time and the peak memory of a new process."""
-    with subprocess.Popen([sys.executable, *arguments], stdout=subprocess.DEVNULL) as process:
-        _, status, usage = os.wait4(process.pid, 0)
-    if status:
-        raise RuntimeError(f"python {' '.join(map(str, arguments))} failed")
-    return Usage(
-        usage.ru_utime + usage.ru_stime, usage.ru_maxrss / (1e9 if sys.platform == "darwin" else 1e6)
-    )
+    done = subprocess.run([sys.executable, "-c", _WATCH, *arguments], stdout=subprocess.PIPE, check=True)
+    seconds, peak = map(float, done.stdout.split())
+    return Usage(seconds, peak / (1e9 if sys.platform == "darwin" else 1e6))
 
 
 def _train(config: str, corpus: Path, *overrides: str) -> Usage:
