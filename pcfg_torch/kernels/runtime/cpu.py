@@ -49,9 +49,11 @@ def kernel(function: Any = None, /, **options: Any) -> Any:
     return compiled
 
 
-def subroutine(function: Any) -> Any:
+def subroutine(function: Any = None, /, **options: Any) -> Any:
     """What only kernels may call, and allocates nothing. With no wrapper for Python, it compiles far sooner."""
-    return numba.njit(function, no_cpython_wrapper=True, _nrt=False, **_OPTIONS)
+    if function is None:
+        return partial(subroutine, **options)
+    return numba.njit(function, **_OPTIONS | {"no_cpython_wrapper": True, "_nrt": False} | options)
 
 
 def array(tensor: Tensor) -> np.ndarray:
