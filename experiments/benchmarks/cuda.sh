@@ -5,8 +5,8 @@
 #   [BUDGET=seconds] [OUT=folder] [STEPS=regex] experiments/benchmarks/cuda.sh [--tn-pcfg CHECKOUT]
 cd "$(dirname "$0")/../.." || exit 1
 python=${PYTHON:-python} device=${DEVICE:-cuda} budget=${BUDGET:-1500} out=${OUT:-runs/cuda}
-others=$([[ $device == cuda* ]] && echo triton tensor+graphs tensor || echo tensor)
-backends=${BACKENDS:-$others}
+usual=$([[ $device == cuda* ]] && echo triton+graphs tensor triton tensor+graphs || echo auto tensor)
+read -r first backends <<<"${BACKENDS:-$usual}"
 export PYTHONUNBUFFERED=1
 "$python" -c "import torch; torch.empty(1, device='$device')" 2>/dev/null || { echo "torch cannot use $device"; exit 1; }
 mkdir -p "$out" && : >"$out/summary.log"
@@ -39,15 +39,15 @@ charts=(-m experiments.benchmarks.charts --device "$device")
 
 step check 180 -m pcfg_torch check --device "$device"
 step tests 240 -m pytest -q --numprocesses auto --maxprocesses 12 "$tests"
-step log-z 90 "${charts[@]}" --only dense --only factored --only others "$@"
-train auto
+step log-z 90 "${charts[@]}" --backend "$first" --only dense --only factored --only others "$@"
+train "$first"
 
-step headed 90 -m experiments.benchmarks.headed --device "$device" "$@"
+step headed 90 -m experiments.benchmarks.headed --device "$device" --backend "$first" "$@"
 for backend in $backends; do
     step "log-z-$backend" 90 "${charts[@]}" --backend "$backend" --only dense --only factored --only others
     train "$backend"
 done
-step queries 120 -m experiments.benchmarks.queries --device "$device" --no-torch-struct
+step queries 120 -m experiments.benchmarks.queries --device "$device" --backend "$first" --no-torch-struct
 step neural-step 90 -m experiments.benchmarks.neural_step --device "$device"
 step charts 180 "${charts[@]}" --only per-sentence --only growth --only precision --only corpus "$@"
 

@@ -169,7 +169,8 @@ def test_long_sentences_on_cuda(batch, words, spans):
     shapes = {"arcs": (batch, words, words), "root": (batch, words)}
     shapes |= {"span_scores": (batch, words + 1, words + 1)} if spans else {}
     weights = random_weights(torch.Generator().manual_seed(0), 2.0, 0.0, **shapes)
-    here, there = (DependencyChart(**{k: w.to(d) for k, w in weights.items()}) for d in ("cpu", "cuda"))
+    here = DependencyChart(**weights)
+    there = DependencyChart(**{name: w.cuda() for name, w in weights.items()}, backend="triton")
     for quantity in ("log_partition", "arc_marginals", "entropy"):
         assert_close(getattr(there, quantity).cpu(), getattr(here, quantity))
     assert there.topk(3) == here.topk(3)

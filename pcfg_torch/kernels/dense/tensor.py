@@ -89,11 +89,10 @@ class DenseStep(WidthStep):
         ]
         pairs = table.map(lambda like: like.new_empty(len(shares) * (width > 3), size, size))
         values = table.map(lambda like: like.new_empty(len(shares) * with_words, size))
-        calls = [
-            (children[i], children[j], pairs[i + j], values[i + j], bool(j)) for i, j in orders(table, table)
-        ]
-        for call in calls:
-            self.join(shares, width, *call)
+        for i, j in orders(table, table):
+            self.join(
+                shares, width, children[i], children[j], pairs.parts()[i + j], values.parts()[i + j], bool(j)
+            )
         return pairs.map(lambda each: each.view(-1, batch, size * size)), values.map(
             lambda each: each.view(-1, batch, size)
         )
@@ -138,17 +137,9 @@ class DenseStep(WidthStep):
             [Children(*parts) for parts in zip(cells.parts(), matrices.parts(), strict=True)]
             for cells, matrices in ((table, self.state["matrices"]), (d_table, self.d_matrices))
         )
-        calls = [
-            (
-                children[i],
-                d_children[i + j],
-                d_pairs.parts()[j].view(-1, size, size),
-                d_values.parts()[j].flatten(0, 1),
-            )
-            for i, j in orders(table, d_values)
-        ]
-        for call in calls:
-            self.unjoin(shares, width, *call)
+        for i, j in orders(table, d_values):
+            by_pair, by_value = d_pairs.parts()[j].view(-1, size, size), d_values.parts()[j].flatten(0, 1)
+            self.unjoin(shares, width, children[i], d_children[i + j], by_pair, by_value)
         if self.count_rules and width > 3:  # pairs cost less to redo than to keep
             pairs, _ = self._joined(table, shares, width, with_words=False)
             self.add_outer(self.d_inner, d_values, pairs, self.state["binary"])

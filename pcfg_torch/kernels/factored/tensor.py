@@ -75,9 +75,8 @@ class FactoredStep(WidthStep):
 
     def _joined(self, table: Jet, shares: Tensor, width: int) -> Jet:
         ranks = table.map(lambda like: like.new_empty(len(shares), like.shape[-1]))
-        calls = [(table[i], table[j], ranks[i + j], bool(j)) for i, j in orders(table, table)]
-        for call in calls:
-            self.join(shares, width, *call)
+        for i, j in orders(table, table):
+            self.join(shares, width, table.parts()[i], table.parts()[j], ranks.parts()[i + j], bool(j))
         return ranks.map(lambda each: each.view(-1, *table.value.shape[2:]))
 
     def combine(self, table: Jet, shares: Tensor, width: int) -> Jet:
@@ -110,11 +109,10 @@ class FactoredStep(WidthStep):
                 self.d_values.append(d_values)
                 self.ranks.append(self._joined(table, shares, width))
             d_values = self.matmul(d_values, self.state["parent"])
-        calls = [
-            (table[i], d_table[i + j], d_values.parts()[j].flatten(0, 1)) for i, j in orders(table, d_values)
-        ]
-        for call in calls:
-            self.unjoin(shares, width, *call)
+        for i, j in orders(table, d_values):
+            self.unjoin(
+                shares, width, table.parts()[i], d_table.parts()[i + j], d_values.parts()[j].flatten(0, 1)
+            )
 
     def counts(self, d_word_cells: Jet, d_root: Jet) -> Jets:
         d_phrases = None

@@ -1,7 +1,7 @@
 """Any recurrence in one launch: a program takes a sentence through all the steps, with barriers between them.
 
 Steps that do not read each other's cells make one stage. A stage with much work gets a launch of its own, in which
-several programs share a sentence. Numbers are float64 logs, as in `tensor`.
+several programs share a sentence. Numbers are float64 logs, as in `tensor`. Not yet run on a GPU.
 """
 
 from collections.abc import Collection

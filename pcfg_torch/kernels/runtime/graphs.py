@@ -1,4 +1,4 @@
-"""Runs a function of tensors as a CUDA graph, captured once for each set of shapes."""
+"""Runs a function of tensors as a CUDA graph, captured once for each set of shapes. Not yet run on a GPU."""
 
 import threading
 from collections.abc import Callable, Hashable, Sequence

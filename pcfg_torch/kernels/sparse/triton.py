@@ -1,6 +1,7 @@
 """The sums of `tensor` over splits as Triton kernels, with nothing the size of all splits in memory.
 
 A program takes one span and a block of pairs of children. SparseCells are contiguous, [B, start, end, symbol].
+Not yet run on a GPU.
 """
 
 # mypy: disable-error-code="no-untyped-def"
