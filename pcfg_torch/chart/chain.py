@@ -162,12 +162,12 @@ class ChainChart(BaseChart[Labels]):
 
     def _run(self, entry: str, weights: Weights, lengths: Tensor, *arguments: Any) -> Any:
         return dispatch.run(
-            "chain", entry, self.device_backend, weights["emissions"], weights, lengths, *arguments
+            "chain", entry, self.parsed_backend, weights["emissions"], weights, lengths, *arguments
         )
 
     def _tuned(self, weights: Weights, lengths: Tensor) -> Pass | None:
         self._require_memory(4, lengths)
-        return self._run("inside_pass", weights, lengths, self.device_backend, self.order)
+        return self._run("inside_pass", weights, lengths, self.parsed_backend, self.order)
 
     def _forward_values(self) -> Tensor:
         """[B, at least the longest length, state]"""
@@ -194,7 +194,7 @@ class ChainChart(BaseChart[Labels]):
             uniform = torch.from_numpy(numbers.T.copy()).to(table.device)
             return self._run("sampled_paths", self.weights, self.lengths, self.order, table, uniform)
 
-        found = dispatch.attempt(self.device_backend, paths)
+        found = dispatch.attempt(self.parsed_backend, paths)
         return super()._drawn(k, seed) if found is None else self._listed(found)
 
     def _listed(self, paths: Tensor) -> list[list[Labels]]:

@@ -27,8 +27,7 @@ class ChartCore(ABC, Generic[Structure]):
     def __init__(self, weights: Weights, lengths: Tensor, shared: Collection[str], backend: str) -> None:
         self.weights, self.lengths = inputs.in_one_precision(weights), lengths
         self.backend = dispatch.resolve(backend)
-        if self.backend != "auto":
-            Backend.parse(self.backend)
+        Backend.parse(self.backend)
         self._shared = tuple((name, weights[name].dim()) for name in shared)
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Self:
@@ -93,7 +92,7 @@ class ChartCore(ABC, Generic[Structure]):
 
     def tuned_pass(self, weights: Weights) -> Pass | None:
         """Over detached weights; None where the reference must answer."""
-        return dispatch.attempt(self.device_backend, partial(self._tuned, weights, self.lengths))
+        return dispatch.attempt(self.parsed_backend, partial(self._tuned, weights, self.lengths))
 
     def walk(self, semiring: Semiring, visit: Callable[[Forest[Structure]], Any]) -> list[Any]:
         """Visits each sentence's reference forest; None where there is no parse."""
@@ -122,8 +121,8 @@ class ChartCore(ABC, Generic[Structure]):
         return next(iter(self.weights.values())).device
 
     @property
-    def device_backend(self) -> Backend:
-        return dispatch.on_device(self.backend, self.device)
+    def parsed_backend(self) -> Backend:
+        return Backend.parse(self.backend)
 
     def with_weights(self, weights: Weights) -> Self:
         """A copy with these weights and no kept answers, which is what an autograd graph may hold on to."""

@@ -44,9 +44,9 @@ class RecurrenceBase(ScoredByUses[Structure]):
         return recurrence
 
     def _tuned(self, weights: Weights, lengths: Tensor) -> Pass | None:
-        arguments = weights, lengths, self.device_backend, self._checked(weights, lengths)
+        arguments = weights, lengths, self.parsed_backend, self._checked(weights, lengths)
         return dispatch.run(
-            self._OPERATOR, "inside_pass", self.device_backend, next(iter(weights.values())), *arguments
+            self._OPERATOR, "inside_pass", self.parsed_backend, next(iter(weights.values())), *arguments
         )
 
     def _fill(self, semiring: Semiring, weights: Weights, lengths: Tensor) -> tuple[Tensor, CellsByTable]:
@@ -116,7 +116,7 @@ class RecurrenceBase(ScoredByUses[Structure]):
         weights = {name: weight.detach() for name, weight in self.weights.items()}
         recurrence, like = self._checked(weights, self.lengths), next(iter(weights.values()))
         return dispatch.run(
-            "recurrence", entry, self.device_backend, like, weights, self.lengths, recurrence, *arguments
+            "recurrence", entry, self.parsed_backend, like, weights, self.lengths, recurrence, *arguments
         )
 
     def _best_derivations(self) -> Derivations:

@@ -10,7 +10,6 @@ from contextvars import ContextVar
 from functools import cache
 from importlib import import_module
 from importlib.util import find_spec
-from subprocess import CalledProcessError
 from types import ModuleType
 from typing import Any, TypeVar
 
@@ -63,23 +62,6 @@ def recording() -> Iterator[set[str]]:
 def record(path: str) -> None:
     for taken in _recorders.get():
         taken.add(path)
-
-
-@cache
-def on_device(name: str, device: torch.device) -> Backend:
-    """What a backend's name means there."""
-    if name == "auto" and device.type == "cuda":
-        name = "triton+graphs" if _triton_runs_on(device) else "tensor+graphs"
-    return Backend.parse(name)
-
-
-def _triton_runs_on(device: torch.device) -> bool:
-    if find_spec("triton") is None or torch.cuda.get_device_capability(device) < (8, 0):
-        return False
-    try:  # Its driver is built on first use, with a C compiler and Python's headers, which small images lack.
-        return import_module("triton").runtime.driver.active is not None
-    except (RuntimeError, OSError, CalledProcessError, AssertionError):
-        return False
 
 
 def paths(backend: Backend, device: torch.device) -> tuple[str, ...]:

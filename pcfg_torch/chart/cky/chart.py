@@ -109,9 +109,9 @@ class Chart(BaseChart[SpanTree]):
         self._require_memory(emissions, lengths, tables=4)
         if semiring is LOG and "unary" in weights and self.weights["unary"].dtype != emissions.dtype:
             self.rules_with(self.weights).step(
-                LOG, self.device_backend
+                LOG, self.parsed_backend
             )  # a cycle must converge in the type it was given
-        step, tables, totals = rules.step(semiring, self.device_backend), CellsByWidth([], [], [], []), []
+        step, tables, totals = rules.step(semiring, self.parsed_backend), CellsByWidth([], [], [], []), []
         for width in range(1, longest + 1):
             starts, symbols = longest - width + 1, rules.symbols_at(width)
             if width == 1:
@@ -206,7 +206,7 @@ class Chart(BaseChart[SpanTree]):
 
     def _tuned(self, weights: Weights, lengths: Tensor) -> Pass | None:
         self._require_memory(next(iter(weights.values())), lengths)
-        return self.rules_with(weights).tuned(weights, lengths, self.device_backend)
+        return self.rules_with(weights).tuned(weights, lengths, self.parsed_backend)
 
     def compact_weights(self) -> Weights:
         if torch.compiler.is_compiling():
@@ -227,14 +227,14 @@ class Chart(BaseChart[SpanTree]):
 
     def _best(self) -> list[SpanTree | None]:
         self._require_memory(self._zeros(), self.lengths)
-        return dispatch.attempt(self.device_backend, partial(walks.best, self)) or super()._best()
+        return dispatch.attempt(self.parsed_backend, partial(walks.best, self)) or super()._best()
 
     def _ranked(self, k: int) -> list[list[SpanTree]]:
         self._require_memory(self._zeros(), self.lengths)
-        return dispatch.attempt(self.device_backend, partial(walks.ranked, self, k)) or super()._ranked(k)
+        return dispatch.attempt(self.parsed_backend, partial(walks.ranked, self, k)) or super()._ranked(k)
 
     def _drawn(self, k: int, seed: int) -> list[list[SpanTree]]:
-        return dispatch.attempt(self.device_backend, partial(walks.drawn, self, k, seed)) or super()._drawn(
+        return dispatch.attempt(self.parsed_backend, partial(walks.drawn, self, k, seed)) or super()._drawn(
             k, seed
         )
 

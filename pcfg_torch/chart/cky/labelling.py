@@ -99,7 +99,7 @@ def labelled(
 @torch.no_grad()
 def best_derivations(chart: "Chart") -> list[RankedTree | None]:
     """Of a chart with low-rank rules."""
-    parsing = dispatch.attempt(chart.device_backend, lambda: walks.parsing_of(chart, maxima=True))
+    parsing = dispatch.attempt(chart.parsed_backend, lambda: walks.parsing_of(chart, maxima=True))
     if parsing is not None and _cheaper_in_rank_space(parsing):
         found = _best(chart, _in_rank_space(chart, parsing))
         ranks = found.nodes[0, found.nodes[3] > 0]
@@ -115,7 +115,7 @@ def best_derivations(chart: "Chart") -> list[RankedTree | None]:
 
 
 def _best(chart: "Chart", parsing: Parsing) -> Found:
-    return dispatch.run("walks", "ranked", chart.device_backend, parsing.root, parsing, 1)
+    return dispatch.run("walks", "ranked", chart.parsed_backend, parsing.root, parsing, 1)
 
 
 def _factors(parsing: Parsing) -> tuple[Tensor, Tensor]:
@@ -135,7 +135,7 @@ def _in_rank_space(chart: "Chart", parsing: Parsing) -> Parsing:
     parent = _factors(parsing)[0]
     above, size = _picks_and_root(parsing), parsing.size
     above, parent = (each.expand(max(len(above), len(parent)), -1, -1) for each in (above, parent))
-    ranks = dispatch.run("walks", "max_product", chart.device_backend, parent, above[..., :size], parent)
+    ranks = dispatch.run("walks", "max_product", chart.parsed_backend, parent, above[..., :size], parent)
     above = torch.cat([ranks, above[..., size:]], 2)
     return parsing._replace(rules=Ranks(None, above[:, :-1]), size=parent.shape[2], root=above[:, -1])
 

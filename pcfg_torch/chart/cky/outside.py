@@ -40,7 +40,7 @@ def outside_values(chart: "Chart") -> Tensor:
 
 def _by_width(chart: "Chart", weights: dict[str, Tensor]) -> list[Tensor]:
     tables, root = chart.fill(LOG, weights)[1], chart.root_with(weights)
-    step, longest = chart.rules_with(weights).step(LOG, chart.device_backend), len(tables.scored)
+    step, longest = chart.rules_with(weights).step(LOG, chart.parsed_backend), len(tables.scored)
     # By side and width, the outside values of the cells in their form as children.
     as_child = [[torch.full_like(form, -inf) for form in side] for side in (tables.left, tables.right)]
     found = []

@@ -42,7 +42,7 @@ class GrammarChart(Protocol):
     @property
     def inside(self) -> Tensor: ...
     @property
-    def device_backend(self) -> Backend: ...
+    def parsed_backend(self) -> Backend: ...
     def compact_weights(self) -> Weights: ...
     def tuned_pass(self, weights: Weights) -> Pass | None: ...
 
@@ -96,7 +96,7 @@ class Predictor:
             elif isinstance(self.rules, DenseContraction) and rows == _ALL:
                 weights = {name: weight.detach() for name, weight in chart.compact_weights().items()}
                 job = job._replace(dense=lambda: (chart.tuned_pass(weights), self._corner_matrix))
-        found = dispatch.run("prefixes", "forward", chart.device_backend, self.first, job)
+        found = dispatch.run("prefixes", "forward", chart.parsed_backend, self.first, job)
         forward, wholes, doubtful = found or self._recurrence(job.inside())
         if doubtful is not None and doubtful.any():
             forward[doubtful], wholes[doubtful], _ = self._recurrence(job.inside()[doubtful])
@@ -111,7 +111,7 @@ class Predictor:
 
     def advance(self, before: Columns, word: np.ndarray) -> Columns | None:
         """`word` is its log-weight under each preterminal. None if the backend has no path for this."""
-        backend = dispatch.on_device(dispatch.resolve("auto"), _HOST.device)
+        backend = Backend.parse(dispatch.resolve("auto"))
         return dispatch.run("prefixes", "advance", backend, _HOST, self._on_host, before, word)
 
     @cached_property

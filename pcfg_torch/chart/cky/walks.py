@@ -29,7 +29,7 @@ if TYPE_CHECKING:
 def best(chart: "Chart") -> list[SpanTree | None] | None:
     weights = {name: weight.detach() for name, weight in chart.compact_weights().items()}
     if (
-        own := chart.rules_with(weights).best_nodes(weights, chart.lengths, chart.device_backend)
+        own := chart.rules_with(weights).best_nodes(weights, chart.lengths, chart.parsed_backend)
     ) is not None:
         return [SpanTree.from_preorder(nodes.tolist()) if len(nodes) else None for nodes in own]
     found = ranked(chart, 1)
@@ -40,7 +40,7 @@ def best(chart: "Chart") -> list[SpanTree | None] | None:
 def ranked(chart: "Chart", k: int) -> list[list[SpanTree]] | None:
     if (parsing := parsing_of(chart, maxima=True)) is None:
         return None
-    return trees_of(dispatch.run("walks", "ranked", chart.device_backend, parsing.root, parsing, k))
+    return trees_of(dispatch.run("walks", "ranked", chart.parsed_backend, parsing.root, parsing, k))
 
 
 @torch.no_grad()
@@ -53,7 +53,7 @@ def drawn(chart: "Chart", k: int, seed: int) -> list[list[SpanTree]] | None:
         cells = bare = _inside(chart)
     tables = summed_tables(parsing, cells, bare)
     return trees_of(
-        dispatch.run("walks", "drawn", chart.device_backend, parsing.root, parsing, tables, k, seed)
+        dispatch.run("walks", "drawn", chart.parsed_backend, parsing.root, parsing, tables, k, seed)
     )
 
 

@@ -159,7 +159,7 @@ class HypergraphChart(BaseChart[Annotated]):
         if weights["rules"].dim() > 1:
             return None
         return dispatch.run(
-            "hypergraph", "inside_pass", self.device_backend, weights["rules"], weights, self.graph
+            "hypergraph", "inside_pass", self.parsed_backend, weights["rules"], weights, self.graph
         )
 
     def _maxima(self) -> tuple[Tensor, list[list[int]]] | None:
@@ -167,7 +167,7 @@ class HypergraphChart(BaseChart[Annotated]):
         if self.graph.width > 1 or "annotation_scores" in self.weights:
             return None
         rules, scores = (self._with_scores()[name].detach() for name in ("rules", "edge_scores"))
-        return dispatch.run("hypergraph", "maxima", self.device_backend, rules, rules, scores, self.graph)
+        return dispatch.run("hypergraph", "maxima", self.parsed_backend, rules, rules, scores, self.graph)
 
     def _best(self) -> list[Annotated | None]:
         if (found := self._maxima()) is None:

@@ -13,12 +13,11 @@ from numba.core import types
 
 from pcfg_torch.kernels.prefixes.forms import LOG_FLOOR, HostJoin, Matrix
 from pcfg_torch.kernels.prefixes.products import FLOOR, TRUSTED
-from pcfg_torch.kernels.runtime.cpu import intrinsic, kernel
+from pcfg_torch.kernels.runtime.cpu import intrinsic, kernel, subroutine
 
 HEADER = 2
-# As `subroutine`, but sums may be reordered, and so vectorized.
-_INNER = {"_nrt": False, "no_cpython_wrapper": True, "fastmath": {"reassoc", "contract"}}
-_loop, _inlined = kernel(**_INNER), kernel(forceinline=True, **_INNER)
+_loop = subroutine(fastmath={"reassoc", "contract"})  # sums may be reordered, and so vectorized
+_inlined = subroutine(fastmath={"reassoc", "contract"}, forceinline=True)
 
 
 class _Terms(NamedTuple):
