@@ -15,7 +15,7 @@ from pathlib import Path
 
 import pytest
 
-from pcfg_torch import downloads
+from pcfg_torch import __version__, downloads
 from pcfg_torch.cli import _build
 
 CHECKOUT = Path(__file__).parents[1]
@@ -76,3 +76,10 @@ def test_every_option_is_in_the_manual(pcfg):
     for command in _build().registered_commands:
         flags = set(re.findall(r"--[a-z-]+", pcfg(command.name, "--help").out))
         assert {flag for flag in flags if f"`{flag}" not in manual} == set(), command.name
+
+
+def test_the_changelog_begins_with_this_version():
+    assert (
+        re.search(r"^## (.*)", (CHECKOUT / "CHANGELOG.md").read_text(encoding="utf-8"), re.MULTILINE)[1]
+        == __version__
+    )
