@@ -8,6 +8,7 @@ import statistics
 import sys
 import time
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -74,7 +75,8 @@ def gemm_rate(device: str) -> float:
     size, repeats, threads = 192, 200, torch.get_num_threads()
     operands = list(torch.rand(threads, 3, size, size).numpy())
     _multiply(operands[0], 1)
-    taken = seconds(lambda: cpu.in_parallel(lambda own: _multiply(own, repeats), operands))
+    work = partial(cpu.in_parallel, lambda own: _multiply(own, repeats), operands)
+    taken = min(seconds(work, budget=0.2) for _ in range(5))  # A low rate would flatter us.
     return max(rate, 2 * size**3 * repeats * threads / taken)
 
 

@@ -1,4 +1,4 @@
-"""Whole jobs as users run them, each as a ratio of CPU times from this one run. It needs PCFG_DATA.
+"""Whole jobs as users run them, each as a ratio of times from this one run. It needs PCFG_DATA.
 
 python -m experiments.benchmarks.whole_jobs [--only mle markov ...]
 """
@@ -16,6 +16,7 @@ from random import Random
 from typing import NamedTuple
 
 import pcfg_torch as pt
+from experiments.benchmarks import single_calls
 from experiments.benchmarks.measuring import processor
 from pcfg_torch.corpus import read
 from pcfg_torch.training.summaries import format_table
@@ -146,13 +147,16 @@ def nbest() -> Row:
 JOBS: dict[str, Callable[[], Row]] = {
     job.__name__: job for job in (mle, markov, many_trees, first_step, nbest)
 }
+CALLS = {job.__name__: job for job in (single_calls.word_by_word, single_calls.charts, single_calls.starting)}
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--only", nargs="+", choices=JOBS, default=list(JOBS))
-    rows = [JOBS[name]()._asdict() for name in parser.parse_args().only]
-    print(f"{processor()}\n\n{format_table(rows)}")
+    parser.add_argument("--only", nargs="+", choices=[*JOBS, *CALLS], default=[*JOBS, *CALLS])
+    rows = []
+    for name in parser.parse_args().only:
+        rows += [JOBS[name]()] if name in JOBS else [Row(*row) for row in CALLS[name]()]
+    print(f"{processor()}\n\n{format_table([row._asdict() for row in rows])}")
 
 
 if __name__ == "__main__":

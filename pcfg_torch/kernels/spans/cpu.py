@@ -1,5 +1,7 @@
 """Trees over span scores alone, on a CPU: each thread takes whole sentences."""
 
+from collections.abc import Callable
+
 import numpy as np
 import torch
 from torch import Tensor
@@ -20,6 +22,8 @@ from pcfg_torch.kernels.runtime.simd import (
 )
 from pcfg_torch.kernels.runtime.small_gemm import Pointer
 from pcfg_torch.kernels.spans.tensor import SpanPass
+
+_WORTH_THREADS = 2**16  # the sum of the cubes of the lengths
 
 
 @subroutine
@@ -55,8 +59,8 @@ def _mean(means: np.ndarray, i: int, j: int, shares: Pointer, mass: float) -> fl
 @kernel
 def _inside(
     rows: np.ndarray,
-    scores: np.ndarray,
     lengths: np.ndarray,
+    scores: np.ndarray,
     tables: np.ndarray,
     room: np.ndarray,
 ) -> None:
@@ -102,25 +106,27 @@ def _outside(
                         tangent[k, j] += change
 
 
-def _room(tables: np.ndarray) -> np.ndarray:
-    return np.empty(padded(tables.shape[2], tables.itemsize))
+def _run(function: Callable[..., None], lengths: Tensor, *arguments: np.ndarray) -> None:
+    """`function(rows, lengths, *arguments, room)`, on threads if the work is worth waking them."""
+    each = lengths.tolist()
+    rows = (
+        [np.arange(len(each))] if sum(n**3 for n in each) < _WORTH_THREADS else rows_by_thread(array(lengths))
+    )
+    given, room = array(lengths), padded(arguments[0].shape[2], 8)
+    in_parallel(lambda own: function(own, given, *arguments, np.empty(room)), rows)
 
 
 class SpansCpuPass(SpanPass):
     def _fill(self, scores: Tensor) -> Tensor:
-        given, lengths, tables = array(scores), array(self.lengths), np.empty(scores.shape)
-        in_parallel(
-            lambda rows: _inside(rows, given, lengths, tables, _room(tables)), rows_by_thread(lengths)
-        )
+        tables, self.ends = np.empty(scores.shape), (np.arange(len(self.lengths)), 0, array(self.lengths))
+        _run(_inside, self.lengths, array(scores), tables)
         self.table = torch.from_numpy(tables)
-        return torch.from_numpy(tables[:, np.arange(len(lengths)), 0, lengths])
+        return torch.from_numpy(tables[:, *self.ends])
 
     def _count(self, seeds: Tensor) -> Tensor:
-        lengths, tables, counts = array(self.lengths), self.table.numpy(), np.zeros(self.table.shape)
-        counts[:, np.arange(len(lengths)), 0, lengths] = seeds.numpy()
-        in_parallel(
-            lambda rows: _outside(rows, lengths, tables, counts, _room(tables)), rows_by_thread(lengths)
-        )
+        counts = np.zeros(self.table.shape)
+        counts[:, *self.ends] = seeds.numpy()
+        _run(_outside, self.lengths, self.table.numpy(), counts)
         return torch.from_numpy(counts)
 
 
