@@ -9,7 +9,7 @@ from __future__ import annotations
 import functools
 import itertools
 import math
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, ClassVar, Literal, NamedTuple, Self
 
@@ -22,6 +22,7 @@ from pcfg_torch.chart import BaseChart, BilexicalChart, Chart, HeadedChart, Lexi
 from pcfg_torch.chart.cky.chains import by_sentence, constituent_marginals, label_marginals
 from pcfg_torch.chart.cky.labelling import NumberedSymbols
 from pcfg_torch.corpus import Cleaning, Sentence, Tree, Vocabulary
+from pcfg_torch.corpus.cleaning import cleaning_of
 from pcfg_torch.errors import InputError
 from pcfg_torch.kernels.budget import CACHED_NUMBERS, Footprint
 from pcfg_torch.optim.tables import Table
@@ -122,12 +123,6 @@ class Terms(NamedTuple):
     loss: Float[Tensor, " batch"]
     nll: Float[Tensor, " batch"] | None
     logged: Mapping[str, Float[Tensor, " batch"]]
-
-
-def cleaning_of(sentences: Iterable[Sentence]) -> Cleaning:
-    """That which the sentences have had, less its limits on length."""
-    found = next(filter(None, (each.cleaning for each in sentences)), Cleaning())
-    return found.model_copy(update={"min_length": 1, "max_length": None})
 
 
 def _keeping_cleaning(build: Any) -> Any:

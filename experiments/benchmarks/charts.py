@@ -4,6 +4,7 @@ python -m experiments.benchmarks.charts [--tn-pcfg CHECKOUT] [--device cuda --ba
 """
 
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from statistics import geometric_mean
@@ -95,7 +96,11 @@ def plot(report: Report, rows: list[dict[str, Any]], curves: list[dict[str, Any]
 
 
 def main(
-    tn_pcfg: Path | None = None, device: str = "cpu", backend: str = "auto", only: list[str] | None = None
+    tn_pcfg: Path | None = None,
+    device: str = "cpu",
+    backend: str = "auto",
+    only: list[str] | None = None,
+    peers: bool = True,
 ) -> None:
     if unknown := set(only or ()) - set(PARTS):
         raise typer.BadParameter(f"--only takes {', '.join(PARTS)}, not {', '.join(unknown)}")
@@ -107,7 +112,8 @@ def main(
     print(f"torch {torch.__version__}, {processor(device)}, {rate / 1e9:.0f} GFLOP/s in a GEMM\n")
     rows = []
     for part in parts:
-        found = [compare(workload, device, backend, rate) for workload in workloads(make, part)]
+        chosen = (each if peers else replace(each, peers={}) for each in workloads(make, part))
+        found = [compare(workload, device, backend, rate) for workload in chosen]
         if part in ("dense", "per-sentence"):
             ratios = {f"{p} ×": [row[f"{p} ×"] for row in found[:4]] for p in PEERS if f"{p} ×" in found[0]}
             found.insert(

@@ -44,7 +44,7 @@ train "$first"
 
 step headed 90 -m experiments.benchmarks.headed --device "$device" --backend "$first" "$@"
 for backend in $backends; do
-    step "log-z-$backend" 90 "${charts[@]}" --backend "$backend" --only dense --only factored --only others
+    step "log-z-$backend" 120 "${charts[@]}" --backend "$backend" --no-peers --only dense --only factored --only others
     train "$backend"
 done
 step queries 120 -m experiments.benchmarks.queries --device "$device" --backend "$first" --no-torch-struct

@@ -27,7 +27,7 @@ SCALE, SENTENCES = 10, 400
 
 def graph(sentence: Sentence) -> list[tuple[str, str, str, str]]:
     """Name, word, label and parent of the words, then of the phrases."""
-    nodes = list(sentence.tree.subtrees())
+    nodes = list(sentence.tree.map_words(lambda _, word: word).subtrees())  # a copy, which shares no node
     names = {id(node): str(500 + index) for index, node in enumerate(nodes)}
     parents = {id(child): names[id(node)] for node in nodes for child in node.children}
     return [

@@ -1,7 +1,7 @@
 """What is taken out of a corpus before a model sees it."""
 
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from functools import cache, lru_cache
 from sys import intern
@@ -218,3 +218,9 @@ def select_heads(heads: Sequence[int], kept: Sequence[int]) -> list[int]:
         else:
             selected.append(new_number[head])
     return selected
+
+
+def cleaning_of(sentences: Iterable[Sentence]) -> Cleaning:
+    """That which the sentences have had, less its limits on length."""
+    found = next(filter(None, (each.cleaning for each in sentences)), Cleaning())
+    return found.model_copy(update={"min_length": 1, "max_length": None})

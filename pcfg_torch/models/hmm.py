@@ -14,10 +14,11 @@ from jaxtyping import Float, Int
 from torch import Tensor
 from torch.nn.functional import pad
 
-from pcfg_torch.base_model import Annotation, Batch, Model, Settings, Stage, cleaning_of
+from pcfg_torch.base_model import Annotation, Batch, Model, Settings, Stage
 from pcfg_torch.chart.chain import ChainChart, Labels
 from pcfg_torch.chart.inputs import require_memory
 from pcfg_torch.corpus import Sentence, Vocabulary, read
+from pcfg_torch.corpus.cleaning import cleaning_of
 from pcfg_torch.errors import InputError
 from pcfg_torch.kernels.budget import Footprint
 from pcfg_torch.models.lexical.unknown_words import RARE_COUNT, Terminals

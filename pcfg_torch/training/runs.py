@@ -11,8 +11,8 @@ from typing import Any
 
 import torch
 
-from pcfg_torch.base_model import cleaning_of
 from pcfg_torch.corpus import Cleaning, Sentence, clean
+from pcfg_torch.corpus.cleaning import cleaning_of
 from pcfg_torch.errors import InputError
 from pcfg_torch.inference import SentenceLike, as_sentence, visible
 from pcfg_torch.kernels import dispatch

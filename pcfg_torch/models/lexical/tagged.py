@@ -8,8 +8,9 @@ from typing import Any, ClassVar, Literal, Self
 from pydantic import PositiveInt
 from torch import Tensor
 
-from pcfg_torch.base_model import Batch, cleaning_of
+from pcfg_torch.base_model import Batch
 from pcfg_torch.corpus import Sentence, Vocabulary, read
+from pcfg_torch.corpus.cleaning import cleaning_of
 from pcfg_torch.models.biases import BiasedModel, BiasedSettings
 from pcfg_torch.models.lexical.word_classes import WordClasses
 
