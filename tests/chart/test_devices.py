@@ -22,3 +22,13 @@ def test_queries(name, device):
     drawn = [(samples or [None])[0] for samples in there.sample(2, torch.Generator().manual_seed(0))]
     assert torch.equal(here.log_prob(drawn).isfinite(), here.log_partition.isfinite())
     assert [tree is None for tree in there.mbr()] == [tree is None for tree in drawn]
+
+
+@pytest.mark.parametrize("device", ["sim", pytest.param("cuda", marks=pytest.mark.cuda)])
+@pytest.mark.parametrize("name", CASES)
+def test_extreme_weights_in_single_precision(name, device):
+    case = make(name, lengths=(3, 2), scale=400.0, zeros=0.3)
+    here = case.chart(case.weights).log_partition
+    there = case.chart({key: weight.float().to(device) for key, weight in case.weights.items()}).log_partition
+    assert_close(there.cpu(), here.float(), atol=4e-3, rtol=1e-5)
+    assert_close(*(gradients(totals.sum(), case.weights) for totals in (there, here)), atol=8e-3, rtol=1e-4)

@@ -11,6 +11,8 @@ from torch.testing import assert_close
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from pcfg_torch.chart import Chart, DependencyChart, SpanChart
+from pcfg_torch.kernels import dispatch
+from pcfg_torch.kernels.backend import Backend
 from pcfg_torch.kernels.runtime import simd
 from pcfg_torch.rules import DenseRules, LowRankRules, SimpleRules, SparseRules
 from tests.chart.cases import random_weights
@@ -289,3 +291,16 @@ def test_triton_kernels_compile(capability):
     types |= {"count": "i32", "symbols": "i32", "pairs": "*i64"}
     for kernel in (sparse.sum_kernel, sparse.hand_down_kernel):
         compile_for(capability, kernel, types, "*fp64", BLOCK=sparse.PAIRS)
+
+
+def test_a_path_is_named_with_only_the_options_that_it_heeds(monkeypatch):
+    name_on = Backend.name_on
+    monkeypatch.setattr(
+        Backend, "name_on", lambda own, path, _, heeded: name_on(own, path, torch.device("cuda"), heeded)
+    )
+    weights, chart = random_chart("dense", [3], N=2, T=2)
+    dependencies = DependencyChart(torch.zeros(1, 3, 3), torch.zeros(1, 3), backend="tensor+graphs")
+    for made, expected in ((chart(weights, "tensor+graphs"), "tensor+graphs"), (dependencies, "tensor")):
+        with dispatch.recording() as paths:
+            assert made.log_partition.isfinite().all()
+        assert paths == {expected}

@@ -53,7 +53,8 @@ def subroutine(function: Any = None, /, **options: Any) -> Any:
     """What only kernels may call, and allocates nothing. With no wrapper for Python, it compiles far sooner."""
     if function is None:
         return partial(subroutine, **options)
-    return numba.njit(function, **_OPTIONS | {"no_cpython_wrapper": True, "_nrt": False} | options)
+    options.update(_OPTIONS, no_cpython_wrapper=True, _nrt=False)
+    return numba.njit(function, **options)
 
 
 def array(tensor: Tensor) -> np.ndarray:
