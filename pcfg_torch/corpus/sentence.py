@@ -4,6 +4,8 @@ from collections.abc import Container, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
+from pcfg_torch.corpus.confidence import Confidence
+from pcfg_torch.corpus.known import FREE, Known
 from pcfg_torch.corpus.tree import Tree
 from pcfg_torch.errors import InputError
 
@@ -21,6 +23,10 @@ class Sentence:
     cleaning changed the words, ``original`` is the sentence before and ``kept`` each word's place in it.
     ``conllu`` holds the lines of a CoNLL-U file, for what the other fields do not, and ``columns`` the other
     cells of a table's row. ``cleaning`` is how it was cleaned, and ``marks`` its corpus's tags of punctuation.
+
+    A tag that is not known is ``_``, for which None may be given. A file that knows only ``some_heads`` leaves
+    ``heads`` empty. Models obey ``known``, and no other annotation but tags. A parse may have its ``confidence``.
+    ``offsets`` are the first and after-last character of each word in the running text that it was cut from.
     """
 
     words: Sequence[str]
@@ -38,6 +44,10 @@ class Sentence:
     columns: Mapping[str, str] | None = field(default=None, compare=False, repr=False)
     cleaning: "Cleaning | None" = field(default=None, compare=False, repr=False)
     marks: Container[str] | None = field(default=None, compare=False, repr=False)
+    some_heads: Sequence[int | None] | None = field(default=None, compare=False, repr=False)
+    known: Known | None = field(default=None, compare=False, repr=False)
+    confidence: Confidence | None = field(default=None, compare=False, repr=False)
+    offsets: Sequence[tuple[int, int]] | None = field(default=None, compare=False, repr=False)
 
     def __post_init__(self) -> None:
         for name in _COLUMNS:
@@ -50,6 +60,8 @@ class Sentence:
                 raise self.error(f"{len(self.words)} words but {len(column)} {name}")
             if not isinstance(column, tuple):
                 object.__setattr__(self, name, tuple(column))
+        if self.tags is not None and None in self.tags:
+            object.__setattr__(self, "tags", tuple(FREE if tag is None else tag for tag in self.tags))
 
     @staticmethod
     def from_tree(
