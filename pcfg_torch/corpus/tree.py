@@ -1,7 +1,7 @@
 """Immutable constituency trees of any depth: nothing here recurses."""
 
 import re
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import lru_cache
 from sys import intern
 from typing import Any, NoReturn, TypeVar
@@ -170,17 +170,19 @@ class Tree:
         """The number of nodes on the longest path from the root to a word."""
         return self.fold(lambda _, below: 1 + max((d for d in below if isinstance(d, int)), default=0))
 
-    def _flatten(self) -> list[tuple[str, int] | str]:
-        """Words and ``(label, number of children)`` in prefix order, which determine the tree."""
-        items: list[tuple[str, int] | str] = []
+    def _flatten(self) -> list[tuple[str, int | str] | str]:
+        """``(label, number of children)``, ``(tag, word)`` and bare words in prefix order: all of the tree."""
+        items: list[tuple[str, int | str] | str] = []
         stack: list[Tree | str] = [self]
         while stack:
             node = stack.pop()
             if isinstance(node, str):
                 items.append(node)
+            elif len(children := node.children) == 1 and isinstance(word := children[0], str):
+                items.append((node.label, word))
             else:
-                items.append((node.label, len(node.children)))
-                stack += node.children[::-1]
+                items.append((node.label, len(children)))
+                stack += children[::-1]
         return items
 
     def __str__(self) -> str:
@@ -240,13 +242,18 @@ def _written(tag: str, word: str) -> str:
 @lru_cache(maxsize=1 << 16)
 def _preterminal(tag: str, word: str) -> Tree:
     """Half of a treebank's nodes are these, and most repeat, so its trees share them."""
-    return Tree(intern(tag), intern(word))
+    return Tree(intern(str(tag)), intern(str(word)))
 
 
-def _unflatten(items: list[tuple[str, int] | str]) -> Tree | str:
+def _unflatten(items: Sequence[tuple[str, int | str] | str]) -> Tree | str:
     stack: list[Tree | str] = []
     for item in reversed(items):
-        stack.append(item if isinstance(item, str) else Tree(item[0], [stack.pop() for _ in range(item[1])]))
+        if isinstance(item, str):
+            stack.append(item)
+        elif isinstance(below := item[1], str):
+            stack.append(_preterminal(item[0], below))
+        else:
+            stack[len(stack) - below :] = [Tree(item[0], stack[: -below - 1 : -1])]
     return stack[0]
 
 

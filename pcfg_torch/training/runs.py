@@ -13,6 +13,7 @@ import torch
 
 from pcfg_torch.corpus import Cleaning, Sentence, clean
 from pcfg_torch.corpus.cleaning import cleaning_of
+from pcfg_torch.corpus.packing import pack
 from pcfg_torch.errors import InputError
 from pcfg_torch.inference import SentenceLike, as_sentence, visible
 from pcfg_torch.kernels import dispatch
@@ -30,7 +31,14 @@ from pcfg_torch.training.reporting import CURVES_FILE, Reporter, Row, plot_curve
 from pcfg_torch.training.restarts import Restarts
 from pcfg_torch.training.scoring import baselines_for, choose_protocol, evaluate
 from pcfg_torch.training.seeds import own_random_state, seed_all
-from pcfg_torch.training.splits import Splits, files_of, read_splits, within_training_lengths, without_repeats
+from pcfg_torch.training.splits import (
+    Splits,
+    files_of,
+    rare_collection,
+    read_splits,
+    within_training_lengths,
+    without_repeats,
+)
 from pcfg_torch.training.summaries import MEASURES, format_metrics
 
 
@@ -143,6 +151,7 @@ def _train(
     )
     job = _job(config, splits, device, reporter, callbacks)
 
+    @rare_collection()
     def build() -> Model:
         model = config.model_class().build(settings, job.train)
         model.cleaning, model.default_decoder = config.data.cleaning, config.evaluation.decoder
@@ -191,13 +200,14 @@ def _train(
     return trial.model, metrics
 
 
+@rare_collection()
 def _job(
     config: Config, splits: Splits, device: torch.device, reporter: Reporter, callbacks: Sequence[Callback]
 ) -> Job:
     settings, options = config.settings(), config.training
     annotations = {*settings.supervision, *(["tags"] if settings.reads_tags else [])}
     train, dev = (
-        [visible(sentence, annotations) for sentence in within_training_lengths(splits[split], config.data)]
+        list(pack(visible(each, annotations) for each in within_training_lengths(splits[split], config.data)))
         for split in ("train", "dev")
     )
     if left_out := len(splits["train"]) - len(train):

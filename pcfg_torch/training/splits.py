@@ -13,6 +13,7 @@ from typing import Any
 
 from pcfg_torch.base_model import model_input
 from pcfg_torch.corpus import ReadCounts, Sentence, clean, read
+from pcfg_torch.corpus.packing import pack
 from pcfg_torch.corpus.sources import MissingCorpusError
 from pcfg_torch.downloads import download_command
 from pcfg_torch.errors import InputError
@@ -43,7 +44,7 @@ def read_splits(
         elif split in splits:  # It was held out of train.
             tallies[split] = asdict(ReadCounts(len(splits[split]))) | {"held_out": True}
         else:
-            with reporter.task(f"reading {split}") as advance, _without_collection():
+            with reporter.task(f"reading {split}") as advance, rare_collection():
                 splits[split] = read_split(data, split, counts, annotated, advance)
         if counts.sentences:
             tallies[split] = asdict(counts)
@@ -58,15 +59,14 @@ def read_splits(
 
 
 @contextmanager
-def _without_collection() -> Iterator[None]:
+def rare_collection() -> Iterator[None]:
     """A corpus is millions of objects and no cycle, which Python's collector would search again and again."""
-    enabled = gc.isenabled()
-    gc.disable()
+    threshold = gc.get_threshold()[0]
+    gc.set_threshold(threshold and 1_000_000)
     try:
         yield
     finally:
-        if enabled:
-            gc.enable()
+        gc.set_threshold(threshold)
 
 
 def hold_out(sentences: Sequence[Sentence], sizes: HeldOut) -> dict[str, list[Sentence]]:
@@ -115,6 +115,7 @@ def read_split(
                 max_depth=data.max_depth,
                 counts=counts,
             )
+            found = pack(found) if split == "train" else found
             while part := list(islice(found, 1000)):
                 sentences += part
                 advance(len(part))
@@ -135,7 +136,7 @@ def read_split(
 
 def within_training_lengths(sentences: Sequence[Sentence], data: DataConfig) -> list[Sentence]:
     shortest, longest = data.train_min_length, data.train_max_length or math.inf
-    return [sentence for sentence in sentences if shortest <= len(sentence.words) <= longest]
+    return [sentence for sentence in sentences if shortest <= len(sentence) <= longest]
 
 
 def without_repeats(sentences: Sequence[Sentence], repeats: str, settings: Any) -> list[Sentence]:

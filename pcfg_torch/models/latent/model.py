@@ -82,8 +82,8 @@ class LatentPCFG(TreebankParser):
         layout = Layout(rules, torch.tensor(sizes))
         self.table = AnnotatedTable(layout, torch.tensor(self._pools), settings)
         self._derived: _Derived | None = None
-        # Every stage encodes the corpus anew. Holding the tree keeps its id from being reused.
-        self._encoded: dict[int, tuple[Tree | None, np.ndarray]] = {}
+        # Every stage encodes the corpus anew. Holding the sentence keeps its id from being reused.
+        self._encoded: dict[int, tuple[Sentence, np.ndarray]] = {}
 
     @classmethod
     def build(cls, settings: LatentSettings, sentences: Sequence[Sentence]) -> Self:
@@ -149,13 +149,11 @@ class LatentPCFG(TreebankParser):
 
     def _gold_trees(self, sentences: Sequence[Sentence]) -> GoldTrees:
         for sentence in sentences:
-            if id(sentence.tree) not in self._encoded:
+            if id(sentence) not in self._encoded:
                 terminals = self.coarse.lexicon.terminals.encode(sentence.words)
                 rows = node_rows(self.coarse.span_tree(sentence), terminals, self._rule_ids)
-                self._encoded[id(sentence.tree)] = sentence.tree, rows
-        return GoldTrees.join(
-            [self._encoded[id(sentence.tree)][1] for sentence in sentences], self.table.layout
-        )
+                self._encoded[id(sentence)] = sentence, rows
+        return GoldTrees.join([self._encoded[id(sentence)][1] for sentence in sentences], self.table.layout)
 
     def encode(self, sentences: Sequence[Sentence]) -> LatentBatch:
         batch = self.tokenize(sentences, self.coarse.lexicon)

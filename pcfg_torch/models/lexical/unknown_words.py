@@ -104,13 +104,12 @@ class Terminals:
 
     def encode(self, words: Sequence[str]) -> list[int]:
         """The terminal that each word of a sentence is read as."""
-        first = _first_word(words)
-        return [self._terminal(word, i == first) for i, word in enumerate(words)]
+        first, known = _first_word(words), self._words
+        return [known[w] if w in known else self._terminal(w, i == first) for i, w in enumerate(words)]
 
     def _terminal(self, word: str, initial: bool) -> int:
-        for spelling in (word, word.lower()) if initial and self.has_classes else (word,):
-            if spelling in self._words:
-                return self._words[spelling]
+        if initial and self.has_classes and word.lower() in self._words:
+            return self._words[word.lower()]
         return len(self._words) + self._class_of(word, initial)
 
     def _class_of(self, word: str, initial: bool) -> int:

@@ -163,9 +163,9 @@ class NeuralGrammar(BiasedModel):
 
     @classmethod
     def build(cls, settings: Any, sentences: Sequence[Sentence]) -> Self:
-        texts = [sentence.words for sentence in sentences]
+        texts = (sentence.words for sentence in sentences)
         vocabulary = Vocabulary.build(texts, settings.min_count, settings.vocab_size)
-        rows = [array("i", vocabulary.encode(words)) for words in texts]
+        rows = [array("i", vocabulary.encode(sentence.words)) for sentence in sentences]
         model = cls(settings, vocabulary)
         model.biases.fit(sentences, rows)
         if model.rewards:

@@ -1,7 +1,7 @@
 """What a corpus's raw text says about its words, before any grammar is learned."""
 
+from array import array
 from collections.abc import Iterator, Sequence
-from itertools import chain, repeat
 
 import numpy as np
 import torch
@@ -36,10 +36,9 @@ def word_vectors(rows: Rows, size: int, width: int) -> Float[Tensor, "words widt
 def _streams(rows: Rows) -> Iterator[Tensor]:
     """The words, counted from 1, with a 0 around each sentence."""
     for first in range(0, len(rows), _ROWS_AT_ONCE):
-        words = chain.from_iterable(
-            chain.from_iterable(zip(rows[first : first + _ROWS_AT_ONCE], repeat([-1])))
-        )
-        yield torch.from_numpy(np.fromiter(chain([-1], words), np.int64) + 1)
+        parts = (array("i", row) for row in ((), *rows[first : first + _ROWS_AT_ONCE], ()))
+        words = np.frombuffer(array("i", [-1]).tobytes().join(parts), np.intc)
+        yield torch.from_numpy(words.astype(np.int64) + 1)
 
 
 def cluster_centres(

@@ -29,10 +29,10 @@ from pcfg_torch.rules import SparseRules
 
 @dataclass(frozen=True, kw_only=True)
 class TreebankBatch(TaggedBatch):
-    """The `Inventory.place` of all that its trees use, and the sentence of each. A tree with no probability has -1."""
+    """The `Inventory.place` of all that its trees use, and how many each has. A tree with no probability has -1."""
 
     places: Int[Tensor, " uses"]
-    rows: Int[Tensor, " uses"]
+    sizes: Int[Tensor, " batch"]
 
 
 class TreebankPCFG(TreebankParser):
@@ -132,9 +132,11 @@ class TreebankPCFG(TreebankParser):
             self._places = np.append(self._places, new)
         found = (self._places[each] for each in uses)
         places = [each if len(each) and each.min() >= 0 else np.array([-1]) for each in found]
-        rows = np.repeat(np.arange(len(places)), list(map(len, places)))
-        both = torch.from_numpy(np.stack([np.concatenate(places), rows])).to(self.device)
-        return TreebankBatch(**vars(self.tokenize(sentences, self.lexicon)), places=both[0], rows=both[1])
+        return TreebankBatch(
+            **vars(self.tokenize(sentences, self.lexicon)),
+            places=torch.from_numpy(np.concatenate(places, dtype=np.int32)).to(self.device),
+            sizes=torch.tensor(list(map(len, places)), device=self.device),
+        )
 
     def span_tree(self, sentence: Sentence) -> SpanTree | None:
         """Its transformed tree; None if it has no tree, or one with a symbol never seen."""
@@ -146,13 +148,14 @@ class TreebankPCFG(TreebankParser):
         root = self.root() + math.log1p(-FALLBACK_SHARE if self.fallback else 0)
         weights = torch.cat([self.productions(), root, root.new_full((1,), -math.inf)])
         is_word = batch.places >= len(weights) - 1
-        rows = batch.rows[is_word]
+        owners = torch.repeat_interleave(batch.sizes, output_size=len(batch.places))
+        rows = owners[is_word]
         positions = torch.arange(len(rows), device=rows.device) - torch.searchsorted(rows, rows)
         words = self.lexicon.log_probs(
             batch.places[is_word] - len(weights) + 1, batch.tokens[rows, positions]
         )
         losses = weights.new_zeros(len(batch.tokens)).index_add(0, rows, -words)
-        losses = losses.index_add(0, batch.rows[~is_word], -weights[batch.places[~is_word]])
+        losses = losses.index_add(0, owners[~is_word], -weights[batch.places[~is_word]])
         return self.fallback.also_count(batch, losses) if self.fallback else losses
 
     def prune(self, batch: TaggedBatch, least: float) -> tuple[Chart, Bool[Tensor, "batch n+1 n+1 S"]]:

@@ -41,7 +41,7 @@ class TreebankSettings(Settings):
         )
 
     def frequent_words(self, sentences: Sequence[Sentence]) -> list[str]:
-        counts = Counter(word.lower() for sentence in sentences for word in sentence.words)
+        counts = Counter(word.lower() for each in sentences if self.split_words for word in each.words)
         return [word for word, _ in counts.most_common(self.split_words)]
 
     def transform(
