@@ -11,7 +11,7 @@ from pydantic import BaseModel, ConfigDict, Field, field_validator, model_valida
 
 from pcfg_torch.corpus.escapes import plain_brackets
 from pcfg_torch.corpus.punctuation import PUNCTUATION_TAGS, real_words
-from pcfg_torch.corpus.sentence import Sentence
+from pcfg_torch.corpus.sentence import Sentence, quick_sentence
 from pcfg_torch.corpus.tokenizing import Tokenizer, tokenize
 from pcfg_torch.corpus.tree import TOP, Tree
 
@@ -177,7 +177,7 @@ def select(sentence: Sentence, kept: Sequence[int], words: Sequence[str] | None 
     if heads and sentence.heads and sentence.relations and sentence.heads.count(0) == 1:
         root = sentence.relations[sentence.heads.index(0)]  # for whichever word takes the root's place
         relations = tuple(each if head else root for head, each in zip(heads, relations or (), strict=True))
-    return Sentence(
+    return quick_sentence(
         words,
         _pick(sentence.tags, kept),
         tree,

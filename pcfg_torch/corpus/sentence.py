@@ -1,8 +1,8 @@
 """A sentence with whatever annotation its file had."""
 
 from collections.abc import Container, Mapping, Sequence
-from dataclasses import dataclass, field
-from typing import TYPE_CHECKING
+from dataclasses import dataclass, field, fields, make_dataclass
+from typing import TYPE_CHECKING, Any
 
 from pcfg_torch.corpus.confidence import Confidence
 from pcfg_torch.corpus.known import FREE, Known
@@ -86,3 +86,14 @@ class Sentence:
     def error(self, message: str) -> InputError:
         """An error that names this sentence's file and line."""
         return InputError(message, self.file, self.line)
+
+
+_Draft = make_dataclass("_Draft", [(each.name, Any, each.default) for each in fields(Sentence)], slots=True)
+
+
+def quick_sentence(*columns: Any, **more: Any) -> Sentence:
+    """`Sentence(...)` in half the time, for loops over a corpus: a frozen class fills its slots slowly."""
+    sentence = _Draft(*columns, **more)
+    sentence.__class__ = Sentence
+    sentence.__post_init__()
+    return sentence
