@@ -4,7 +4,7 @@ from array import array
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import fields
-from functools import lru_cache, partial
+from functools import partial
 from itertools import accumulate, chain, count, islice, repeat
 from operator import attrgetter, is_, is_not
 from typing import Any
@@ -49,6 +49,20 @@ for _name, _member in vars(Sentence).items():
         setattr(PackedSentence, _name, _member)
 
 
+class _PackedTree(Tree):
+    """Its nodes are made when they are first read: most callers only ask whether there is a tree."""
+
+    __slots__ = ("_flatten",)
+
+    def __init__(self, nodes: Column, row: int) -> None:
+        object.__setattr__(self, "_flatten", partial(nodes, row))
+
+    def __getattr__(self, name: str) -> Any:
+        if name in Tree.__slots__ and isinstance(tree := _unflatten(self._flatten()), Tree):
+            Tree.__init__(self, tree.label, tree.children)
+        return object.__getattribute__(self, name)
+
+
 def pack(sentences: Iterable[Sentence]) -> Iterator[Sentence]:
     """Equal sentences, all but the first of which take little memory, and make a field anew when it is read."""
     yield from islice(stream := iter(sentences), _LEFT_PLAIN)
@@ -74,9 +88,8 @@ def _column(values: Sequence[Any]) -> Column:
         return lambda row: given(places[row]) if places[row] < places[row + 1] else None
     if kinds <= {Sentence, PackedSentence}:
         return _sentences(values)
-    if kinds == {Tree}:
-        nodes = _tuples([tree._flatten() for tree in values])
-        return lru_cache(1)(lambda row: _unflatten(nodes(row)))  # callers often test for a tree, then read it
+    if kinds <= {Tree, _PackedTree}:
+        return partial(_PackedTree, _tuples([tree._flatten() for tree in values]))
     if kinds == {tuple}:
         return _tuples(values)
     return (array("q", values) if kinds == {int} else values).__getitem__

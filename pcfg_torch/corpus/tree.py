@@ -170,7 +170,7 @@ class Tree:
         """The number of nodes on the longest path from the root to a word."""
         return self.fold(lambda _, below: 1 + max((d for d in below if isinstance(d, int)), default=0))
 
-    def _flatten(self) -> list[tuple[str, int | str] | str]:
+    def _flatten(self) -> tuple[tuple[str, int | str] | str, ...]:
         """``(label, number of children)``, ``(tag, word)`` and bare words in prefix order: all of the tree."""
         items: list[tuple[str, int | str] | str] = []
         stack: list[Tree | str] = [self]
@@ -183,7 +183,7 @@ class Tree:
             else:
                 items.append((node.label, len(children)))
                 stack += children[::-1]
-        return items
+        return tuple(items)
 
     def __str__(self) -> str:
         """Penn brackets on one line."""
@@ -215,7 +215,7 @@ class Tree:
         return isinstance(other, Tree) and self._flatten() == other._flatten()
 
     def __hash__(self) -> int:
-        return hash(tuple(self._flatten()))
+        return hash(self._flatten())
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _unflatten, (self._flatten(),)

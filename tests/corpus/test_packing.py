@@ -29,6 +29,7 @@ def small_blocks(monkeypatch):
 
 def everything(sentence):
     values = {each.name: getattr(sentence, each.name) for each in fields(sentence)}
+    values["brackets"] = str(sentence.tree)
     return values | {"original": sentence.original and everything(sentence.original), "length": len(sentence)}
 
 
@@ -75,7 +76,7 @@ def test_extremes():
         Sentence.from_tree(deep),
         Sentence.from_tree(Tree("B", "b")),
     ]
-    assert list(pack(sentences)) == sentences
+    assert list(map(everything, pack(sentences))) == list(map(everything, sentences))
 
 
 def test_what_is_left_as_it_is(monkeypatch):
