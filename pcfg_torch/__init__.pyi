@@ -29,13 +29,15 @@ from .corpus import Sentence as Sentence
 from .corpus import Tree as Tree
 from .corpus import Vocabulary as Vocabulary
 from .errors import InputError as InputError
+from .inference import entropy as entropy
 from .inference import inside_outside as inside_outside
 from .inference import nbest as nbest
 from .inference import parse as parse
 from .inference import score as score
-from .inference.language import inspect as inspect
 from .inference.language import next_words as next_words
 from .inference.language import surprisal as surprisal
+from .inference.learned import expected_counts as expected_counts
+from .inference.learned import inspect as inspect
 from .kernels.dispatch import use_backend as use_backend
 from .language import LanguageModel as LanguageModel
 from .models.ensemble import Ensemble as Ensemble

@@ -88,6 +88,7 @@ CHOSEN = {
         "surprisal",
         "next_words",
         "inspect",
+        "expected_counts",
         "LanguageModel from_grammar encode prefixes next_words start sample stream",
     ],
     "Corpora": [

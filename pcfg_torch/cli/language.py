@@ -1,23 +1,22 @@
-"""`pcfg surprisal` and `inspect`: a grammar as a language model."""
+"""`pcfg surprisal` and `inspect`: a grammar as a language model, and what any model has learned."""
 
 from __future__ import annotations
 
 import itertools
 import json
 import math
-from dataclasses import asdict
 from typing import TYPE_CHECKING, Annotated
 
 import pcfg_torch as pt
 from pcfg_torch.cli import options
 from pcfg_torch.cli.console import counted
-from pcfg_torch.cli.tables import print_table
+from pcfg_torch.cli.tables import _cell, print_table
+from pcfg_torch.errors import InputError
 
 if TYPE_CHECKING:
     from pcfg_torch.language.inspection import Inspection
 
 _FIGURES = ("position", "word", "read_as", "unknown", "log_prefix", "surprisal", "entropy", "end")
-_MOST_NAMES = 20
 
 
 def surprisal(
@@ -53,46 +52,53 @@ def surprisal(
 def inspect(
     model_path: options.ModelPath,
     loading: options.Loading,
-    top: Annotated[int, options.number("Show each symbol's K likeliest rules.", least=0, metavar="K")] = 5,
+    reading: options.Reading,
+    top: Annotated[
+        int | None,
+        options.number(
+            "Show the K largest of each distribution: 5, or all in a --table.", least=0, metavar="K"
+        ),
+    ] = None,
+    table: Annotated[str | None, options.name("Print this table alone, tab-separated.")] = None,
     as_json: options.Json = False,
+    max_length: options.MaxLength = None,
 ) -> None:
-    """Describe a grammar: its size, whether it is tight, what to expect of its sentences, and its likeliest rules."""
-    from pcfg_torch.grammars.formats.items import format_item
+    """Describe a model, with its likeliest rules, attachments, constituents or tags.
 
-    model = loading.model(model_path)
-    found = pt.inspect(model)
-    likeliest = {
-        parent: [(" ".join(map(format_item, rule.children)) or "ε", rule.weight) for rule in rules]
-        for parent, rules in (model.export(top).by_parent if top else {}).items()
-    }
-    if as_json:  # which has no number for infinity
-        figures = {name: "Infinity" if value == math.inf else value for name, value in asdict(found).items()}
-        print(json.dumps(figures | {"likeliest": likeliest}, ensure_ascii=False, indent=1))
-        return
-    for name, value in _summary(found).items():
-        print(f"{name:<22}{value}")
-    if likeliest:
-        print()
-    for parent, rules in likeliest.items():
-        print(format_item(parent), "->", " | ".join(f"{side} [{weight:.3g}]" for side, weight in rules))
-
-
-def _summary(found: Inspection) -> dict[str, str]:
-    if found.total_weight == math.inf:
-        tight = "no: the total weight diverges, so it is no distribution; see `pcfg export --normalize`"
-    elif found.total_weight == 0:
-        tight = "no: no derivation ever ends"
-    elif not found.tight:
-        cause = "some derivations never end" if found.normalized else "the weights do not sum to 1"
-        tight = f"no: {cause}; `pcfg export --tight` gives the equivalent tight PCFG"
+    Given a FILE, or - for standard input, print how often it expects each of those in the file's sentences.
+    """
+    if table is not None and as_json:
+        raise InputError("give --table or --json, not both")
+    model, top = loading.model(model_path), 5 if top is None and table is None else top
+    found = None if reading.files else pt.inspect(model, top)
+    tables = (
+        found.tables
+        if found
+        else pt.expected_counts(model, reading.sentences(model), top, max_length=max_length)
+    )
+    if table is not None:
+        if table not in tables:
+            raise InputError(f"there is no table {table!r}; there are: {', '.join(tables) or 'none'}")
+        for row in (tables[table].columns, *tables[table].rows):
+            print("\t".join(map(_cell, row)))
+    elif as_json:
+        listed = {
+            name: [dict(zip(each.columns, row, strict=True)) for row in each] for name, each in tables.items()
+        }
+        print(
+            json.dumps((_figures(found) if found else {}) | {"tables": listed}, ensure_ascii=False, indent=1)
+        )
     else:
-        tight = "yes"
-    lines = {name: f"{getattr(found, name):,}" for name in ("symbols", "rules", "words")}
-    lines |= {"total weight": f"{found.total_weight:.6g}", "tight": tight}
-    if found.expected_length is not None:
-        lines["expected length"] = f"{found.expected_length:.6g} words"
-        lines["derivational entropy"] = f"{found.entropy:.6g} bits"
-    for name, symbols in (("unreachable", found.unreachable), ("unproductive", found.unproductive)):
-        more = f" and {len(symbols) - _MOST_NAMES:,} more" * (len(symbols) > _MOST_NAMES)
-        lines[f"{name} symbols"] = " ".join(symbols[:_MOST_NAMES]) + more or "none"
-    return lines
+        print(found or tables)
+
+
+def _figures(found: Inspection) -> dict[str, object]:
+    """For JSON, which has no number for infinity."""
+    from pcfg_torch.grammars.formats.items import read_escaped
+
+    likeliest: dict[str, list[tuple[str, float]]] = {}
+    for parent, children, weight in found.tables.get("rules", ()):
+        name = read_escaped(parent, 0) if parent.startswith('@"') else parent
+        likeliest.setdefault(str(name), []).append((children, weight))
+    figures = {name: "Infinity" if value == math.inf else value for name, value in vars(found).items()}
+    return figures | {"likeliest": likeliest}

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from pcfg_torch.drawing.canvas import ACCENT, CELL, FONT_SIZE, INK, SvgCanvas, printable, width
 from pcfg_torch.drawing.latex import escape, tabular
+from pcfg_torch.drawing.listings import html_table
 from pcfg_torch.drawing.picture import Picture, require_drawable
 
 if TYPE_CHECKING:
@@ -29,6 +30,11 @@ class InsideOutside(NamedTuple):
     outside: Float[Tensor, "start end symbols"]
     log_probability: float
 
+    def _repr_html_(self) -> str | None:
+        if len(self.words) > _MAX_WORDS:
+            return None
+        return "".join(grid.html() for grid in table_pictures(self, top=5))
+
 
 def format_probability(log: float, digits: int = 6) -> str:
     """From its logarithm, however far under the smallest float."""
@@ -37,7 +43,7 @@ def format_probability(log: float, digits: int = 6) -> str:
     return f"{Context(digits, Emin=MIN_EMIN).exp(Decimal(log)):g}"
 
 
-def table_pictures(tables: InsideOutside, top: int) -> Iterator[Picture]:
+def table_pictures(tables: InsideOutside, top: int) -> Iterator[Grid]:
     """All three list the same items: those that derive their span, the ones in the likeliest parses first."""
     words, total = tables.words, tables.log_probability
     require_drawable(len(words), _MAX_WORDS)
@@ -85,6 +91,9 @@ class Grid(Picture):
                 )
                 lines.append(f"│{'│'.join(padded)}│")
         return "\n".join([*lines, rule("└┴┘")])
+
+    def html(self) -> str:
+        return html_table(self._title, self._rows)
 
     def latex(self) -> str:
         def stacked(cell: Sequence[str]) -> str:

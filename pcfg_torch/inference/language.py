@@ -1,4 +1,4 @@
-"""A model as a language model, over streams of sentences: next words, surprisal, and what its grammar is like."""
+"""A model as a language model, over streams of sentences: next words and surprisal."""
 
 import logging
 import math
@@ -14,9 +14,7 @@ from pcfg_torch.base_model import Model, model_input
 from pcfg_torch.corpus import Sentence
 from pcfg_torch.inference import _WINDOW, SentenceLike, _cleaned
 from pcfg_torch.inference.runner import Failures, Runner
-from pcfg_torch.language.inspection import Inspection, inspect_grammar, inspect_language_model
-from pcfg_torch.language.model import GrammarLanguageModel, LanguageModel
-from pcfg_torch.models.grammar_model import GrammarModel
+from pcfg_torch.language.model import LanguageModel
 
 
 class _End(str):
@@ -89,16 +87,6 @@ def surprisal(
     A sentence that is too long gets a warning and no rows. One with no words gets a row if the model allows it.
     """
     return _predictions(_Stream(model, sentences, max_length, window), top)
-
-
-def inspect(model: Model) -> Inspection:
-    """The size of a PCFG, whether it is tight, what to expect of its sentences, and its useless symbols."""
-    with torch.no_grad():
-        # A grammar file has something to say even where its sums diverge, and it is no language model.
-        language = None if isinstance(model, GrammarModel) else model.language_model()
-    if language is None or isinstance(language, GrammarLanguageModel):
-        return inspect_grammar(model.export())
-    return inspect_language_model(language)
 
 
 class _Stream:

@@ -2,11 +2,14 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
+from typing import Any
 
 import torch
 from torch import Tensor
 
+from pcfg_torch.drawing.canvas import printable
+from pcfg_torch.drawing.listings import Listings, html_table
 from pcfg_torch.grammars.compiled import CompiledGrammar, by_source
 from pcfg_torch.grammars.grammar import TOLERANCE, Grammar
 from pcfg_torch.language.distribution import SentenceDistribution
@@ -14,32 +17,79 @@ from pcfg_torch.rules import LowRankRules, Rules, SimpleRules, totals
 from pcfg_torch.rules.contraction import contraction_of
 from pcfg_torch.semirings import LOG
 
+_MOST_NAMES = 20
 _ENDLESS = 1e6  # words; rounding keeps a critical grammar's expected length from reaching infinity
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)
 class Inspection:
-    """The expectations are over finite trees, each with its share of the total weight.
+    """What a model is like. The figures of a PCFG are None for any other model.
+
+    The expectations are over finite trees, each with its share of the total weight.
 
     Attributes:
+        words: how many words, tags or classes the model reads.
         normalized: whether each symbol's weights sum to 1.
         total_weight: of all trees; `inf` if it diverges, and then there are no expectations.
         tight: whether it is normalized and loses no weight to derivations that never end.
         entropy: of the distribution over trees, in bits.
         unreachable: the symbols that no rules lead to from the start.
         unproductive: the symbols that have no finite tree.
+        labels: those of the model's trees, or else its relations or tags.
+        tables: its probabilities by name, such as `tables["rules"]["S", "NP VP"]`.
     """
 
-    symbols: int
-    rules: int
-    words: int
-    normalized: bool
-    total_weight: float
-    tight: bool
-    expected_length: float | None
-    entropy: float | None
-    unreachable: list[str]
-    unproductive: list[str]
+    symbols: int | None = None
+    rules: int | None = None
+    words: int | None = None
+    normalized: bool | None = None
+    total_weight: float | None = None
+    tight: bool | None = None
+    expected_length: float | None = None
+    entropy: float | None = None
+    unreachable: list[str] = field(default_factory=list)
+    unproductive: list[str] = field(default_factory=list)
+    kind: str = "grammar"
+    parameters: int | None = None
+    settings: dict[str, Any] = field(default_factory=dict)
+    labels: list[str] = field(default_factory=list)
+    tables: Listings = field(default_factory=Listings)
+
+    def __repr__(self) -> str:
+        lines = "\n".join(f"{name:<22}{printable(value)}" for name, value in self._summary().items())
+        return f"{lines}\n\n{self.tables}" if self.tables else lines
+
+    def _repr_html_(self) -> str:
+        rows = [[[name], [value]] for name, value in self._summary().items()]
+        return html_table("", rows) + self.tables._repr_html_()
+
+    def _summary(self) -> dict[str, str]:
+        settings = " ".join(f"{key}={value}" for key, value in self.settings.items() if value != [])
+        lines = {"kind": self.kind, "settings": settings, "labels": _some(self.labels)}
+        sizes = {name: getattr(self, name) for name in ("parameters", "symbols", "rules", "words")}
+        lines |= {name: f"{size:,}" for name, size in sizes.items() if size is not None}
+        if self.total_weight is not None:
+            lines |= {"total weight": f"{self.total_weight:.6g}", "tight": self._tightness()}
+            if self.expected_length is not None:
+                lines["expected length"] = f"{self.expected_length:.6g} words"
+                lines["derivational entropy"] = f"{self.entropy:.6g} bits"
+            lines["unreachable symbols"] = _some(self.unreachable) or "none"
+            lines["unproductive symbols"] = _some(self.unproductive) or "none"
+        return {name: value for name, value in lines.items() if value}
+
+    def _tightness(self) -> str:
+        if self.total_weight == math.inf:
+            return "no: the total weight diverges, so it is no distribution; see `pcfg export --normalize`"
+        if self.total_weight == 0:
+            return "no: no derivation ever ends"
+        cause = "some derivations never end" if self.normalized else "the weights do not sum to 1"
+        return "yes" if self.tight else f"no: {cause}; `pcfg export --tight` gives the equivalent tight PCFG"
+
+
+def _some(names: Sequence[str]) -> str:
+    return " ".join(names[:_MOST_NAMES]) + f" and {len(names) - _MOST_NAMES:,} more" * (
+        len(names) > _MOST_NAMES
+    )
 
 
 def inspect_grammar(grammar: Grammar) -> Inspection:
