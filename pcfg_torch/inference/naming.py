@@ -73,8 +73,8 @@ def phrase_rules(
         for name, index in (("binary", rules.binary_index), ("unary", rules.unary_index)):
             for symbols, value in named(values[name], index.tolist(), top=None) if name in values else ():
                 rows.append((*(names[symbol] for symbol in symbols), value))
-    words: dict[Any, Any] = {name: Word(word) for name in names if (word := own_word(unquote(name)))}
-    return (Rule(row[0], tuple(words.get(child, child) for child in row[1:-1]), row[-1]) for row in rows)
+    words = {name: Word(word) for name in names if (word := own_word(unquote(name)))}
+    return (Rule(row[0], tuple(words.get(child) or child for child in row[1:-1]), row[-1]) for row in rows)
 
 
 def spliced(rules: Sequence[Rule], is_helper: Callable[[str], bool]) -> list[Rule]:
