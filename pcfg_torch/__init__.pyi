@@ -28,6 +28,7 @@ from .chart import SpanTree as SpanTree
 from .corpus import Sentence as Sentence
 from .corpus import Tree as Tree
 from .corpus import Vocabulary as Vocabulary
+from .corpus.tokenizing import split_sentences as split_sentences
 from .errors import InputError as InputError
 from .inference import entropy as entropy
 from .inference import inside_outside as inside_outside

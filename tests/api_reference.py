@@ -93,6 +93,7 @@ CHOSEN = {
     ],
     "Corpora": [
         "corpus.read",
+        "split_sentences",
         "corpus.write",
         "corpus.Cleaning",
         "corpus.clean",

@@ -55,7 +55,13 @@ PunctuationTags = Annotated[
     str | None, name("The tags of punctuation, in place of the usual ones.", metavar="'TAG ...'")
 ]
 Tokenize = Annotated[bool, Option("--tokenize", help="Divide raw text into words, a sentence a line.")]
+SplitSentences = Annotated[
+    bool, Option("--split-sentences", help="Divide running text into sentences, and those into words.")
+]
 Characters = Annotated[bool, Option("--characters", help="Take each character of text for a word.")]
+GivenBrackets = Annotated[
+    bool, Option("--given-brackets", help="Keep the input's brackets, which may be few; X is any label.")
+]
 Json = Annotated[bool, Option("--json", help="Print JSON.")]
 
 
@@ -68,6 +74,7 @@ class Reading:
     format: InputFormat = None
     tokenize: Tokenize = False
     characters: Characters = False
+    split_sentences: SplitSentences = False
     encoding: Encoding = "utf-8"
     skip_bad: SkipBad = False
     max_depth: MaxDepth = MAX_DEPTH
@@ -89,11 +96,13 @@ class Reading:
 
     def read(self, cleaning: Cleaning, **settings: Any) -> Iterator[Sentence]:
         if self.is_typed:
-            tell("Reading standard input; end it with Ctrl-D.")
+            paragraphs = "a paragraph with a blank line, and " if self.split_sentences else ""
+            tell(f"Reading standard input; end {paragraphs}it with Ctrl-D.")
         return read(
             self.files or ["-"],
             cleaning,
             column=self.column,
+            split_sentences=self.split_sentences,
             format=self.format,
             encoding=self.encoding,
             skip_bad=self.skip_bad,

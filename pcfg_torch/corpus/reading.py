@@ -15,7 +15,7 @@ from pcfg_torch.corpus.opening import Opener
 from pcfg_torch.corpus.punctuation import Marks
 from pcfg_torch.corpus.sentence import Sentence
 from pcfg_torch.corpus.sources import Source, is_typed, source_name
-from pcfg_torch.corpus.tokenizing import warn_if_untokenized
+from pcfg_torch.corpus.tokenizing import Line, split_lines, warn_if_untokenized
 from pcfg_torch.corpus.tree import MAX_DEPTH
 from pcfg_torch.errors import InputError
 
@@ -53,6 +53,7 @@ def read(
     format: str | None = None,
     encoding: str = "utf-8",
     column: str | None = None,
+    split_sentences: bool = False,
     vocabulary: Container[str] | None = None,
     annotated: bool = False,
     dependencies: Source | None = None,
@@ -67,6 +68,7 @@ def read(
         cleaning: by default, empty elements and function tags go. None gives trees as they are written.
         format: a name in `formats.FORMATS`, such as ``brackets`` or ``text``; by default each file's own.
         column: the column of a CSV, TSV or JSON table that holds the sentences. The others go in `Sentence.columns`.
+        split_sentences: take plain text for running text, and cut it into sentences and words with `offsets`.
         vocabulary: a model's words, which settle a file that could be text or annotated.
         annotated: take such a file for annotated, where text would be of no use.
         dependencies: dependency files of the same sentences, whose heads are joined to them.
@@ -81,10 +83,14 @@ def read(
     context = Context(knows=_knowing(vocabulary, cleaning), annotated=annotated)
     opener = Opener(format, encoding, column, context, max_depth, notes)
     items: Iterable[Sentence | InputError] = opener.read(source)
-    if format is None and not (cleaning and cleaning.tokenize):
-        items = warn_if_untokenized(items)
-    if cleaning is not None:
-        items = (clean_annotation(item, cleaning) if isinstance(item, Sentence) else item for item in items)
+    tokenizer, rest = cleaning.tokenize if cleaning else None, cleaning
+    if format is None and tokenizer is None:
+        items = warn_if_untokenized(items, only_unspaced=split_sentences)
+    if split_sentences:
+        items = split_lines(items, tokenizer or "words", vocabulary)
+        rest = cleaning and cleaning.model_copy(update={"tokenize": None})
+    if rest is not None:
+        items = (clean_annotation(item, rest) if isinstance(item, Sentence) else item for item in items)
     if dependencies is not None:
         items = _join(
             items, Opener(None, encoding, None, Context(annotated=True), max_depth, notes).read(dependencies)
@@ -101,6 +107,8 @@ def read(
             tally.too_short += item.tags is not None  # a tree with no words counts; a blank line does not
             continue
         object.__setattr__(item, "marks", marks)  # no one else holds it yet, and a copy is slow
+        if type(item.offsets) is Line:  # Text that was not divided keeps none, and lets its line go.
+            object.__setattr__(item, "offsets", None)
         if cleaning is not None:
             length = len(kept := kept_words(item, cleaning))
             if length < cleaning.min_length and (length or not keep_empty):

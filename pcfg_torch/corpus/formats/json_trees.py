@@ -7,11 +7,13 @@ from collections.abc import Iterator
 from itertools import chain
 from typing import Any
 
+from pcfg_torch.corpus.confidence import Bracket, Confidence
 from pcfg_torch.corpus.escapes import escape, printable
 from pcfg_torch.corpus.formats.file import File, Items, Sample, attempt
 from pcfg_torch.corpus.formats.rows import checked_heads
 from pcfg_torch.corpus.formats.tables import Record, choose_a_column
 from pcfg_torch.corpus.sentence import Sentence
+from pcfg_torch.corpus.tokenizing import Offsets
 from pcfg_torch.corpus.tree import Tree
 from pcfg_torch.errors import InputError
 
@@ -148,14 +150,59 @@ def _record(file: File, line: int, value: Any) -> Sentence:
             checked_heads(file, list(map(str, heads)), [line] * len(heads)) if isinstance(heads, list) else ()
         )
     name = name if name is None or isinstance(name, str) else ascii(name)
-    return Sentence(words, tags or None, tree, heads, relations, id=name, file=file.name, line=line)
+    more: dict[str, Any] = {
+        "confidence": _confidence(value, len(words)),
+        "offsets": _offsets(value, len(words)),
+    }
+    return Sentence(words, tags or None, tree, heads, relations, id=name, file=file.name, line=line, **more)
+
+
+def _is_probability(value: Any) -> bool:
+    return type(value) in (int, float) and 0 <= value <= 1.001  # sums are rounded
+
+
+def _is_span(value: Any) -> bool:
+    return isinstance(value, list) and list(map(type, value)) == [int, int] and 0 <= value[0] <= value[1]
+
+
+def _confidence(record: dict[str, Any], length: int) -> Confidence | None:
+    """Other programs' records may use the other keys for other things, so only those with a posterior count."""
+    if not _is_probability(record.get("posterior")):
+        return None
+    brackets, arcs = record.get("brackets") or [], record.get("arc_probabilities") or []
+    if not isinstance(brackets, list) or not all(
+        isinstance(each, dict)
+        and isinstance(each.get("label"), str)
+        and _is_span([each.get("start"), each.get("end")])
+        and each["end"] <= length
+        and _is_probability(each.get("probability"))
+        for each in brackets
+    ):
+        raise InputError(
+            "each of the brackets needs a label, a start and an end among the words, and a probability"
+        )
+    if (
+        not isinstance(arcs, list)
+        or len(arcs) not in (0, length)
+        or not all(each is None or _is_probability(each) for each in arcs)
+    ):
+        raise InputError("arc_probabilities must have a probability, or null, for each word")
+    found = tuple(Bracket(*map(each.get, Bracket._fields)) for each in brackets)
+    return Confidence(record["posterior"], found, tuple(arcs))
+
+
+def _offsets(record: dict[str, Any], length: int) -> Offsets | None:
+    spans, file = record.get("offsets"), record.get("file")
+    if not (isinstance(spans, list) and len(spans) == length and all(map(_is_span, spans))):
+        return None
+    return Offsets(map(tuple, spans), file if isinstance(file, str) else None)
 
 
 def _first(record: dict[str, Any], keys: str) -> Any:
     return next((record[key] for key in keys.split() if key in record), None)
 
 
-def _parts(value: Any) -> tuple[str, list[Any]]:
+def _parts(value: Any, may_be_empty: bool = False) -> tuple[str, list[Any]]:
     label, children = None, None
     if isinstance(value, list) and value:
         label, children = value[0], value[1:]
@@ -166,7 +213,7 @@ def _parts(value: Any) -> tuple[str, list[Any]]:
         not isinstance(label, str)
         or not isinstance(children, list)
         or "" in children
-        or (not children and isinstance(value, list))
+        or (not children and isinstance(value, list) and not may_be_empty)
     ):
         raise InputError(f"expected {_SHAPES}")
     return label, children
@@ -179,8 +226,8 @@ def _tree(value: Any, chains: bool) -> Tree:
     while True:
         label, rest, built = stack[-1]
         for child in rest:
-            name, children = (child, []) if isinstance(child, str) else _parts(child)
-            if children:
+            name, children = (child, []) if isinstance(child, str) else _parts(child, not chains)
+            if children or isinstance(child, list):  # a grammar's empty phrase is ["Det"]
                 stack.append((name, iter(children), []))
                 break
             built.append(name)
@@ -199,10 +246,32 @@ def format_json(sentence: Sentence, /, **fields: Any) -> str:
     record = {key: None if isinstance(v, float) and not math.isfinite(v) else v for key, v in fields.items()}
     names = ("id", "words", "tags", "heads", "relations", "columns")
     record |= {name: column for name in names if (column := getattr(sentence, name)) is not None}
+    record |= _places(sentence) | _probabilities(sentence)
     text = json.dumps(record, ensure_ascii=False)
     if sentence.tree is not None:
         text = f'{text[:-1]}, "tree": {_nested(sentence.tree)}}}'
     return printable(text) + "\n"
+
+
+def _places(sentence: Sentence) -> dict[str, Any]:
+    offsets = (sentence.original or sentence).offsets
+    if offsets is None:
+        return {}
+    spans = offsets if sentence.kept is None else [offsets[index] for index in sentence.kept]
+    file = getattr(offsets, "file", None)
+    # A name that is not in the file system's encoding has surrogates, which UTF-8 cannot hold.
+    return ({"file": file.encode(errors="replace").decode()} if file else {}) | {"offsets": list(spans)}
+
+
+def _probabilities(sentence: Sentence) -> dict[str, Any]:
+    if (confidence := sentence.confidence) is None:
+        return {}
+    record: dict[str, Any] = {"posterior": confidence.posterior}
+    if sentence.tree is not None or confidence.brackets or not sentence.words:
+        record["brackets"] = [bracket._asdict() for bracket in confidence.brackets]
+    if confidence.arcs:
+        record["arc_probabilities"] = list(confidence.arcs)
+    return record
 
 
 def _nested(tree: Tree) -> str:

@@ -7,6 +7,7 @@ from sys import intern
 from pcfg_torch.corpus.escapes import SPACE, escape, split_tokens, split_words, unescape
 from pcfg_torch.corpus.formats.file import File, Items, Sample, attempt, is_sgml_tag, most
 from pcfg_torch.corpus.sentence import Sentence
+from pcfg_torch.corpus.tokenizing import Line
 
 _is_markup = re.compile(r"\[[A-Z]*|\]|={5,}").fullmatch
 _is_tagged = {"/": re.compile(r".+/[^/\d][^/]*").fullmatch, "_": re.compile(r".+_[^_]+").fullmatch}
@@ -14,8 +15,11 @@ _is_tagged = {"/": re.compile(r".+/[^/\d][^/]*").fullmatch, "_": re.compile(r".+
 
 def read_text(file: File) -> Items:
     """A sentence for each line; a blank line gives one with no words."""
+    start = 0
     for number, line in enumerate(file.lines, 1):
-        yield Sentence(tuple(map(intern, split_words(line))), file=file.name, line=number)
+        words = tuple(map(intern, split_words(line)))
+        yield Sentence(words, file=file.name, line=number, offsets=Line(line, start, file.name))
+        start += len(line)
 
 
 def format_text(sentence: Sentence) -> str:
