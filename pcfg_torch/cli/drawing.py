@@ -67,21 +67,37 @@ def draw(
     ] = None,
     numbers: Numbers = None,
     decoder: options.Decoder = None,
+    confidence: Annotated[
+        bool, Option("--confidence", help="Shade each bracket or arc by its probability.")
+    ] = False,
+    given_brackets: options.GivenBrackets = False,
 ) -> None:
     """Draw trees, dependency arcs, a heat map of span marginals, or surprisal."""
     if kind in ("marginals", "surprisal") and model_path is None:
         raise InputError(f"--kind {kind} draws what a model makes of a sentence; give --model MODEL")
+    if kind in ("marginals", "surprisal") and (confidence or given_brackets):
+        raise InputError(f"--confidence and --given-brackets are for trees and arcs, not --kind {kind}")
+    if given_brackets and model_path is None:
+        raise InputError("--given-brackets binds a model's parses; give --model MODEL")
     model = None if model_path is None else loading.model(model_path)
-    chosen = (each for _, each in _choose(reading.sentences(model, annotated=model is None), numbers))
+    chosen = (each for _, each in _choose(reading.sentences(model, model is None or given_brackets), numbers))
     if model is None:
-        pictures = (_picture(sentence, kind) for sentence in chosen)
+        pictures = (_picture(sentence, kind, confidence) for sentence in chosen)
     elif kind == "marginals":
         found = (pt.inference.span_marginals(model, sentence) for sentence in chosen)
         pictures = (drawing.draw_marginals(marginals, words) for words, marginals in found)
     elif kind == "surprisal":
         pictures = (_surprisal(model, sentence) for sentence in chosen)
     else:
-        pictures = (_picture(sentence, kind) for sentence in pt.parse(model, chosen, decoder=decoder))
+        parses = pt.parse(
+            model,
+            chosen,
+            decoder=decoder,
+            confidence=confidence,
+            given_brackets=given_brackets,
+            **reading.ahead,
+        )
+        pictures = (_picture(sentence, kind) for sentence in parses)
     showing.show(pictures)
 
 
@@ -143,9 +159,13 @@ def _surprisal(model: pt.models.Model, sentence: Sentence) -> Picture:
     return drawing.draw_surprisal([row.word for row in rows], [row.surprisal for row in rows])
 
 
-def _picture(sentence: Sentence, kind: str | None) -> Picture:
+def _picture(sentence: Sentence, kind: str | None, needs_confidence: bool = False) -> Picture:
+    if needs_confidence and sentence.confidence is None:
+        raise sentence.error(
+            "this sentence has no confidence; give --model MODEL, or the JSON of pcfg parse --confidence"
+        )
     if sentence.tree is not None and kind != "arcs":
-        return drawing.draw_tree(sentence.tree)
+        return drawing.draw_tree(sentence.tree, sentence.confidence)
     if sentence.heads is not None and kind != "tree":
         return drawing.draw_arcs(sentence)
     missing = {"tree": "tree", "arcs": "heads", None: "tree or heads"}[kind]

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 from pcfg_torch.drawing.arcs import ArcPicture
 from pcfg_torch.drawing.marginals import MarginalPicture
-from pcfg_torch.drawing.picture import Picture, Sentence, Stack, Tree
+from pcfg_torch.drawing.picture import Confidence, Picture, Sentence, Stack, Tree
 from pcfg_torch.drawing.surprisal import draw_surprisal
 from pcfg_torch.drawing.tables import InsideOutside, table_pictures
 from pcfg_torch.drawing.trees import TreePicture
@@ -19,16 +19,16 @@ if TYPE_CHECKING:
 __all__ = ["Picture", "draw_arcs", "draw_marginals", "draw_surprisal", "draw_tables", "draw_tree", "stack"]
 
 
-def draw_tree(tree: Tree) -> Picture:
-    """A constituency tree over its words."""
-    return TreePicture(tree)
+def draw_tree(tree: Tree, confidence: Confidence | None = None) -> Picture:
+    """A constituency tree over its words. With its sentence's `confidence`, brackets are shaded by it."""
+    return TreePicture(tree, confidence)
 
 
 def draw_arcs(sentence: Sentence) -> Picture:
-    """A sentence's dependency tree, with its tags if it has any."""
+    """A sentence's dependency tree, with its tags and its confidence if it has them."""
     if sentence.heads is None:
         raise ValueError("the sentence has no heads to draw")
-    return ArcPicture(sentence.words, sentence.heads, sentence.tags)
+    return ArcPicture(sentence.words, sentence.heads, sentence.tags, sentence.confidence)
 
 
 def draw_marginals(marginals: Float[Tensor, "start end"], words: Sequence[str]) -> Picture:

@@ -4,9 +4,9 @@ from collections import defaultdict
 from collections.abc import Sequence
 from itertools import accumulate
 
-from pcfg_torch.drawing.canvas import ACCENT, CELL, FONT_SIZE, LINE, SvgCanvas, TextCanvas, width
-from pcfg_torch.drawing.latex import escape
-from pcfg_torch.drawing.picture import Picture, require_drawable
+from pcfg_torch.drawing.canvas import ACCENT, CELL, FONT_SIZE, LINE, SvgCanvas, TextCanvas, shade, width
+from pcfg_torch.drawing.latex import escape, fill
+from pcfg_torch.drawing.picture import Confidence, Picture, caption, require_drawable
 
 _LEVEL = 16  # pixels between nested arcs
 _UP, _DOWN, _LEFT, _RIGHT = 1, 2, 4, 8
@@ -29,13 +29,24 @@ def _stack(heads: Sequence[int]) -> list[tuple[int, int, int]]:
 class ArcPicture(Picture):
     """`heads` count words from 1, and 0 is the root, as in CoNLL."""
 
-    def __init__(self, words: Sequence[str], heads: Sequence[int], tags: Sequence[str] | None = None) -> None:
+    def __init__(
+        self,
+        words: Sequence[str],
+        heads: Sequence[int],
+        tags: Sequence[str] | None = None,
+        confidence: Confidence | None = None,
+    ) -> None:
         require_drawable(len(words))
         self._rows = [words] if tags is None else [words, tags]
+        self._caption = caption(confidence) if confidence and confidence.arcs else ""
+        # Each word has one arc, so its probability stands beneath the word.
+        self._sure = {w: p for w, p in enumerate(confidence.arcs if confidence else ()) if p is not None}
         self._roots = [word for word, head in enumerate(heads) if head == 0]
         self._arcs = _stack(heads)
         self._top = 1 + max((level for *_, level in self._arcs), default=0)
-        widths = [max(3, *map(width, column)) + 2 for column in zip(*self._rows, strict=True)]
+        widths = [
+            max(4 if self._sure else 3, *map(width, column)) + 2 for column in zip(*self._rows, strict=True)
+        ]
         self._width = sum(widths)
         self._columns = [end - w + w // 2 for end, w in zip(accumulate(widths), widths, strict=True)]
 
@@ -71,15 +82,31 @@ class ArcPicture(Picture):
                 canvas.centre(row, column, texts[word])
             if word in self._roots:
                 canvas.centre(-self._top, column, "root")
-        return str(canvas)
+            if word in self._sure:
+                canvas.centre(len(self._rows) + 1, column, f"{self._sure[word]:.2f}")
+        return f"{canvas}\n{self._caption}" if self._caption else str(canvas)
+
+    def _latex_label(self, word: int, name: str = "") -> tuple[str, str]:
+        """The options and the text of the label on a word's arc."""
+        if word not in self._sure:
+            return "" if name else "hide label, ", name
+        return f"label style={{{fill(self._sure[word])}}}, ", f"{name} {self._sure[word]:.2f}".lstrip()
 
     def latex(self) -> str:
         rows = ["    " + r" \& ".join(f"{{{escape(text)}}}" for text in row) + r" \\" for row in self._rows]
+        step = 3 if self._sure else 2  # labels need room
         edges = [
-            rf"  \depedge[hide label, edge height={2 * level}ex]{{{head + 1}}}{{{word + 1}}}{{}}"
+            rf"  \depedge[{style}edge height={step * level}ex]{{{head + 1}}}{{{word + 1}}}{{{label}}}"
             for head, word, level in self._arcs
+            for style, label in [self._latex_label(word)]
         ]
-        roots = [rf"  \deproot[edge height={2 * self._top + 2}ex]{{{w + 1}}}{{root}}" for w in self._roots]
+        roots = [
+            rf"  \deproot[{style}edge height={step * (self._top + 1)}ex]{{{word + 1}}}{{{label}}}"
+            for word in self._roots
+            for style, label in [self._latex_label(word, "root")]
+        ]
+        if self._caption:
+            roots.append(rf"  \node[below, gray] at (current bounding box.south) {{{self._caption}}};")
         start = [
             r"% \usepackage{tikz-dependency}",
             r"\begin{dependency}",
@@ -89,12 +116,23 @@ class ArcPicture(Picture):
 
     def canvas(self) -> SvgCanvas:
         base = FONT_SIZE + (self._top + 1) * _LEVEL  # where the arcs end
-        canvas = SvgCanvas(self._width * CELL, base + 18 * len(self._rows) + 4)
+        foot = base + 18 * len(self._rows) + 4
+        canvas = SvgCanvas(max(self._width, len(self._caption)) * CELL, foot + (46 if self._caption else 0))
+        if self._caption:
+            canvas.text(CELL, foot + 40, self._caption, LINE, text_anchor="start", font_size=12)
+
+        def line(word: int, path: str) -> None:
+            if word in self._sure:
+                colour = "#" + bytes(shade(self._sure[word])).hex()
+                canvas.add("path", d=path, fill="none", stroke=colour, stroke_width=6)
+            canvas.line(path)
+
         for head, word, level in self._arcs:
             start, end = (column * CELL for column in self._ends(head, word))
             top, bend = base - 4 - level * _LEVEL, 8 if end > start else -8
-            canvas.line(
-                f"M{start},{base} V{top + 8} q0,-8 {bend},-8 H{end - bend} q{bend},0 {bend},8 V{base - 6}"
+            line(
+                word,
+                f"M{start},{base} V{top + 8} q0,-8 {bend},-8 H{end - bend} q{bend},0 {bend},8 V{base - 6}",
             )
         for word, column in enumerate(self._columns):
             x = column * CELL
@@ -104,5 +142,7 @@ class ArcPicture(Picture):
                 canvas.text(x, base + 34, tags[word], ACCENT)
             if word in self._roots:
                 canvas.text(x, FONT_SIZE, "root", LINE)
-                canvas.line(f"M{x},{FONT_SIZE + 5} V{base - 6}")
+                line(word, f"M{x},{FONT_SIZE + 5} V{base - 6}")
+            if word in self._sure:
+                canvas.badge(x, foot + 14, "", self._sure[word])
         return canvas

@@ -10,6 +10,7 @@ from rich.cells import cell_len
 from pcfg_torch.errors import InputError
 
 INK, ACCENT, LINE = "#1f2328", "#0b5cad", "#7d8590"
+_SURE, _UNSURE, _DOUBTFUL = (222, 236, 250), (255, 226, 150), (250, 140, 100)
 FONT_SIZE = 14
 CELL = 8.5  # pixels in one terminal cell of a monospace font at that size
 MARGIN = 10
@@ -26,6 +27,15 @@ def printable(text: str) -> str:
 def width(text: str) -> int:
     """Terminal cells that `text` takes: two for a Chinese character, none for a combining accent."""
     return cell_len(printable(text))
+
+
+def shade(probability: float) -> tuple[int, ...]:
+    """Red, green and blue: pale blue at 1, yellow at 0.75, and orange from 0.25 down, so that doubt stands out."""
+    doubt = 4 * (1 - probability)
+    start, end, way = (
+        (_SURE, _UNSURE, max(0, doubt)) if doubt < 1 else (_UNSURE, _DOUBTFUL, min(1, (doubt - 1) / 2))
+    )
+    return tuple(round(a + way * (b - a)) for a, b in zip(start, end, strict=True))
 
 
 class TextCanvas:
@@ -80,6 +90,15 @@ class SvgCanvas:
         """Write with the baseline at `y`, centred on `x` unless `text_anchor` says otherwise."""
         attributes.setdefault("text_anchor", "middle")
         self.add("text", None, x=x, y=y, fill=fill, **attributes).text = printable(text)
+
+    def badge(self, x: float, y: float, label: str, probability: float) -> None:
+        """A label and its probability, centred as `text` is, in a box of that shade."""
+        wide = (width(label) + bool(label)) * CELL + 27
+        box = {"x": x - wide / 2 - 4, "y": y - FONT_SIZE, "width": wide + 8, "height": FONT_SIZE + 5, "rx": 5}
+        self.add("rect", f"{probability:.4f}", fill="#" + bytes(shade(probability)).hex(), **box)
+        if label:
+            self.text(x - wide / 2, y, label, ACCENT, text_anchor="start")
+        self.text(x + wide / 2, y - 0.5, f"{probability:.2f}", text_anchor="end", font_size=11)
 
     def paste(self, other: "SvgCanvas", top: int) -> None:
         self.add("g", transform=f"translate({MARGIN} {top + MARGIN})").extend(other.element)

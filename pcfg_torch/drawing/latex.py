@@ -3,7 +3,7 @@
 import re
 from collections.abc import Sequence
 
-from pcfg_torch.drawing.canvas import printable
+from pcfg_torch.drawing.canvas import printable, shade
 
 _ESCAPES = str.maketrans(
     {mark: "\\" + mark for mark in "#$%_{}"}
@@ -17,6 +17,11 @@ _PACKAGE = re.compile(r"^% (\\usepackage\{[a-z-]+\})\n", re.MULTILINE)
 def escape(text: str) -> str:
     """`&` is spelt by its number, since tikz-dependency takes `\\&` for the end of a word."""
     return printable(text).translate(_ESCAPES)
+
+
+def fill(probability: float) -> str:
+    """TikZ's option for a box of that shade."""
+    return "fill={{rgb,255:red,{};green,{};blue,{}}}".format(*shade(probability))
 
 
 def tabular(rows: Sequence[Sequence[str]]) -> str:

@@ -29,6 +29,17 @@ class Tree(Protocol):
     def children(self) -> Sequence["Tree | str"]: ...
 
 
+class Confidence(Protocol):
+    @property
+    def posterior(self) -> float: ...
+
+    @property
+    def brackets(self) -> Sequence[tuple[str, int, int, float]]: ...
+
+    @property
+    def arcs(self) -> Sequence[float | None]: ...
+
+
 class Sentence(Protocol):
     @property
     def words(self) -> Sequence[str]: ...
@@ -38,6 +49,13 @@ class Sentence(Protocol):
 
     @property
     def heads(self) -> Sequence[int] | None: ...
+
+    @property
+    def confidence(self) -> Confidence | None: ...
+
+
+def caption(confidence: Confidence) -> str:
+    return f"whole parse: {confidence.posterior:.2g}"
 
 
 class Picture(ABC):
