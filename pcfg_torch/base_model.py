@@ -9,7 +9,7 @@ from __future__ import annotations
 import functools
 import itertools
 import math
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Container, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, ClassVar, Literal, NamedTuple, Self
 
@@ -19,10 +19,13 @@ from jaxtyping import Bool, Float, Int
 from torch import Tensor, nn
 
 from pcfg_torch.chart import BaseChart, BilexicalChart, Chart, HeadedChart, LexicalizedChart, SpanChart
+from pcfg_torch.chart.agreeing import agreeing
 from pcfg_torch.chart.cky.chains import by_sentence, constituent_marginals, label_marginals
 from pcfg_torch.chart.cky.labelling import NumberedSymbols
+from pcfg_torch.chart.cky.marking import origins
 from pcfg_torch.corpus import Cleaning, Sentence, Tree, Vocabulary
 from pcfg_torch.corpus.cleaning import cleaning_of
+from pcfg_torch.corpus.known import Known
 from pcfg_torch.errors import InputError
 from pcfg_torch.kernels.budget import CACHED_NUMBERS, Footprint
 from pcfg_torch.optim.tables import Table
@@ -31,7 +34,7 @@ if TYPE_CHECKING:
     from pcfg_torch.grammars.grammar import Grammar
     from pcfg_torch.language import LanguageModel
 
-Annotation = Literal["tree", "heads", "tags"]  # The fields of a `Sentence` beside its words.
+Annotation = Literal["tree", "heads", "relations", "tags"]  # The fields of a `Sentence` beside its words.
 
 
 class Settings(pydantic.BaseModel):
@@ -151,6 +154,8 @@ class Model(nn.Module):
     # True if the chart weighs trees given the words, as a CRF's does; False if it gives the probability of
     # both. None leaves `loss` to tell from the chart.
     discriminative: bool | None = None
+    takes_tags: ClassVar[bool] = False  # Whether a model of words is held to any tags that a sentence has.
+    whole_trees_only: ClassVar[bool] = False  # If so, a teacher parses the other sentences for it.
     # Stored, so that new text is treated as the old was. They come from the config, or the training sentences.
     cleaning: Cleaning = Cleaning()
     default_decoder: str | None = None
@@ -235,13 +240,26 @@ class Model(nn.Module):
         """The chart of a batch."""
         raise NotImplementedError(f"{type(self).__name__} must define forward(batch), which returns a chart")
 
+    def __call__(self, batch: Any, *more: Any, **named: Any) -> Any:
+        """The chart of `forward`, with only the structures that agree with what is `known` of each sentence."""
+        return self.agreeing(super().__call__(batch, *more, **named), getattr(batch, "sentences", ()))
+
+    def agreeing(self, chart: Any, sentences: Sequence[Sentence]) -> Any:
+        if not any(each.known for each in sentences):
+            return chart
+        return agreeing(
+            chart, [each.known or Known() for each in sentences], lambda: self.chart_labels(chart)
+        )
+
     def loss(self, batch: Any, objective: str = "marginal") -> Any:
-        """Each sentence's negative log-likelihood: of all its trees, the best one, or the gold one.
+        """Each sentence's negative log-likelihood: of all that agree with what is known, the best, or the gold one.
 
         An override returns a tensor [batch], or a mapping of names to such tensors. There "loss" is
         minimized, "nll" is a negative log-likelihood or a bound on one, and the rest are only logged.
         Perplexity comes from "nll", so an override that returns a plain tensor has none.
         """
+        if objective == "marginal" and self.discriminative and any(each.known for each in batch.sentences):
+            return self.conditional_loss(super().__call__(batch), batch.sentences)
         if objective == "marginal":
             return -self(batch).log_partition
         if objective == "viterbi":
@@ -249,6 +267,12 @@ class Model(nn.Module):
         if objective == "gold":
             return -self._gold_log_probability(self(batch), self.gold(batch))
         raise InputError(f"{type(self).__name__} has no objective {objective!r}")
+
+    def conditional_loss(
+        self, chart: BaseChart[Any], sentences: Sequence[Sentence]
+    ) -> Float[Tensor, " batch"]:
+        """-log P(what is known | words), from the chart of all structures."""
+        return (chart.log_partition64 - self.agreeing(chart, sentences).log_partition64).to(chart.dtype)
 
     def _gold_log_probability(self, chart: BaseChart[Any], gold: Any) -> Float[Tensor, " batch"]:
         """Of the structure with its words, or for a discriminative model, given them."""
@@ -345,6 +369,16 @@ class Model(nn.Module):
                 parts.setdefault(label, []).append((rows, found))
         return {label: by_sentence(each, list(map(len, sentences))) for label, each in parts.items()}
 
+    def arc_marginals(self, sentences: Sequence[Sentence]) -> Float[Tensor, "batch head dependent"]:
+        """The probability of each arc, with the roots on the diagonal; 0 where a fallback grammar has no heads."""
+        if "heads" not in self.outputs:
+            raise InputError("this model gives no heads, so it has no arc marginals")
+        parts = []
+        for rows, chart in self.charts(sentences):
+            found = getattr(chart, "arc_marginals", None)
+            parts.append((rows, chart.log_partition.new_zeros(len(rows), 1, 1) if found is None else found))
+        return by_sentence(parts, [len(each) - 1 for each in sentences])
+
     def symbols(self) -> Sequence[str]:
         """The names of the chart's symbols, for the default `annotate`."""
         return NumberedSymbols()
@@ -357,8 +391,15 @@ class Model(nn.Module):
         """Those of each symbol of a chart; None if its spans have no symbols."""
         if not isinstance(chart, Chart | HeadedChart | LexicalizedChart | BilexicalChart):
             return None
-        count = chart.marginal_shape(labelled=True)[-1]
-        return [self.labels_of(name) for name in itertools.islice(self.symbols(), count)]
+        names = self.symbols()
+        return [self.labels_of(names[symbol]) for symbol in origins(chart)]
+
+    def phrase_labels(self) -> Container[str]:
+        """Those that a partial tree may have right above a word without their being its tag."""
+        names = self.symbols()
+        return (
+            () if isinstance(names, NumberedSymbols) else {x for name in names for x in self.labels_of(name)}
+        )
 
     def why_no_parse(self, sentence: Sentence) -> str | None:
         """The cause, for the warning about a sentence with no parse: a word that the grammar lacks, say."""

@@ -137,7 +137,7 @@ def clean_annotation(sentence: Sentence, cleaning: Cleaning) -> Sentence:
         return replace(sentence, tree=cleaned.tree, tags=cleaned.tags if has_features else sentence.tags)
     if sentence.heads is not None:
         raise sentence.error("remove the tree's empty elements before giving the sentence heads")
-    return replace(cleaned, columns=sentence.columns, marks=sentence.marks)
+    return replace(cleaned, columns=sentence.columns, marks=sentence.marks, known=sentence.known)
 
 
 def clean_words(sentence: Sentence, cleaning: Cleaning, kept: Sequence[int] | None = None) -> Sentence:
@@ -189,6 +189,7 @@ def select(sentence: Sentence, kept: Sequence[int], words: Sequence[str] | None 
         sentence.line,
         columns=sentence.columns,
         marks=sentence.marks,
+        known=None if sentence.known is None else sentence.known.within(kept),
     )
 
 

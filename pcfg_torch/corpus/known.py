@@ -1,8 +1,8 @@
 """Annotation as a constraint: what is known of a sentence's structure, be it little or all."""
 
 from bisect import bisect_left
-from collections.abc import Container, Sequence
-from typing import NamedTuple
+from collections.abc import Container, Mapping, Sequence
+from typing import Any, NamedTuple
 
 from pcfg_torch.corpus.tree import ROOT_LABELS, Tree
 
@@ -18,19 +18,35 @@ class Known(NamedTuple):
     Attributes:
         brackets: those that a tree has, parents first.
         heads: as in CoNLL, with None where a word's is not known.
-        whole: the tree has no other brackets, and its tags are among these.
+        whole: the tree has no other brackets. Where a chart has the tags as labels, they are among these.
+        span_marginals: a teacher's, for a CRF: tensors [n + 1, n + 1] by the CRF's label, or None for any phrase.
+        arc_marginals: likewise, a tensor [head, dependent] with the roots on its diagonal.
     """
 
     brackets: Sequence[Span] = ()
     heads: Sequence[int | None] = ()
     whole: bool = False
+    span_marginals: Mapping[str | None, Any] | None = None
+    arc_marginals: Any = None
 
     def __bool__(self) -> bool:
-        return bool(self.brackets) or any(head is not None for head in self.heads)
+        """Whether it rules anything out."""
+        return self.whole or bool(self.brackets) or any(head is not None for head in self.heads)
+
+    @property
+    def is_taught(self) -> bool:
+        return self.span_marginals is not None or self.arc_marginals is not None
 
     @classmethod
-    def of_whole(cls, tree: Tree) -> "Known":
-        return cls(tuple(span for span in tree.spans(preterminals=True) if span[1] < span[2]), whole=True)
+    def of_whole(cls, tree: Tree, tags: bool = True) -> "Known":
+        return cls(tuple(span for span in tree.spans(preterminals=tags) if span[1] < span[2]), whole=True)
+
+    @classmethod
+    def of_brackets(cls, tree: Tree) -> "Known":
+        """Its phrases without their labels."""
+        return cls(
+            tuple(dict.fromkeys((None, start, end) for _, start, end in tree.spans() if end - start > 1))
+        )
 
     def within(self, kept: Sequence[int] | None) -> "Known":
         """Among the words that cleaning kept."""

@@ -8,6 +8,7 @@ from functools import lru_cache
 from itertools import islice
 from typing import Any, Generic, TypeVar
 
+from pcfg_torch.corpus.known import FREE
 from pcfg_torch.corpus.sentence import Sentence
 
 Item = TypeVar("Item")
@@ -86,4 +87,7 @@ def real_words(sentence: Sentence, punctuation_tags: Sequence[str] = PUNCTUATION
     if OTHER_TAGS in tags and (unknown := own - tags - _WORD_TAGS):
         marks = Marks([sentence]) if sentence.marks is None else sentence.marks
         tags.update(tag for tag in unknown if tag in marks)
-    return [index for index, tag in enumerate(sentence.tags) if tag not in tags]
+    pairs = enumerate(zip(sentence.tags, sentence.words, strict=True))
+    return [
+        index for index, (tag, word) in pairs if not (is_punctuation(word) if tag == FREE else tag in tags)
+    ]

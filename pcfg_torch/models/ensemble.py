@@ -11,6 +11,7 @@ from torch import Tensor, nn
 from pcfg_torch.base_model import Model
 from pcfg_torch.chart import DependencyChart, SpanChart
 from pcfg_torch.corpus import Sentence
+from pcfg_torch.corpus.known import FREE
 from pcfg_torch.errors import InputError
 from pcfg_torch.kernels.budget import Footprint
 from pcfg_torch.models.ccm.model import unlabelled_tree
@@ -49,6 +50,9 @@ class Ensemble(Model):
     def span_marginals(self, sentences: Sequence[Sentence]) -> Float[Tensor, "batch start end"]:
         return torch.stack([each.span_marginals(sentences).float() for each in self.members]).mean(0)
 
+    def arc_marginals(self, sentences: Sequence[Sentence]) -> Float[Tensor, "batch head dependent"]:
+        return torch.stack([each.arc_marginals(sentences).float() for each in self.members]).mean(0)
+
     def parse(self, sentences: Sequence[Sentence], decoder: str | None = None) -> list[Sentence | None]:
         """A sentence has a parse if any member gives it one."""
         if not sentences:
@@ -57,10 +61,13 @@ class Ensemble(Model):
         if "tree" in self.outputs:
             marginals = self.span_marginals(sentences)
             for row, spans in enumerate(SpanChart(marginals, lengths).viterbi()):
-                words, tags = parses[row].words, parses[row].tags or ["X"] * lengths[row]
+                words, tags = (
+                    parses[row].words,
+                    ["X" if tag == FREE else tag for tag in parses[row].tags or [FREE] * lengths[row]],
+                )
                 parses[row] = replace(parses[row], tree=spans and unlabelled_tree(spans, words, tags))
         if "heads" in self.outputs:
-            marginals = torch.stack([_arc_marginals(each, sentences) for each in self.members]).mean(0)
+            marginals = self.arc_marginals(sentences)
             chart = DependencyChart(marginals, marginals.diagonal(0, 1, 2), lengths)
             for row, arcs in enumerate(chart.viterbi()):
                 parses[row] = replace(parses[row], heads=arcs and arcs.heads())
@@ -72,14 +79,3 @@ class Ensemble(Model):
 
     def describe(self) -> dict[str, Any]:
         raise InputError("an ensemble is not stored; save its members")
-
-
-def _arc_marginals(model: Model, sentences: Sequence[Sentence]) -> Float[Tensor, "batch head dependent"]:
-    longest = max(map(len, sentences))
-    marginals = torch.zeros(len(sentences), longest, longest, device=model.device)
-    for rows, chart in model.charts(sentences):
-        if not hasattr(chart, "arc_marginals"):
-            raise InputError(f"the heads of {type(model).__name__} cannot be averaged")
-        found = chart.arc_marginals
-        marginals[rows, : found.shape[1], : found.shape[1]] = found.float()
-    return marginals

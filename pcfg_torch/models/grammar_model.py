@@ -52,6 +52,7 @@ class GrammarModel(Model):
 
     Settings = GrammarSettings
     default_optimizer = "em"
+    takes_tags = True
 
     def __init__(self, settings: GrammarSettings, grammar: Grammar, normalized: bool = False) -> None:
         super().__init__(settings, Vocabulary(grammar.words, unknown=None))
@@ -192,7 +193,8 @@ class GrammarModel(Model):
         empty = [-math.inf] * len(self.binarized.symbols)
         for symbol in self.binarized.nullable:
             empty[symbol] = max((option.score for option in restorer.empty(symbol)), default=-math.inf)
-        return self._chart(batch, self.compiled.best_rules(weights, weights.new_tensor(empty)), weights)
+        chart = self._chart(batch, self.compiled.best_rules(weights, weights.new_tensor(empty)), weights)
+        return self.agreeing(chart, batch.sentences)
 
     def _restorer(self, k: int) -> BestTrees:
         return BestTrees(self.binarized, by_source(self.log_weights()).tolist(), k)

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Self
 
@@ -19,6 +19,7 @@ from pcfg_torch.chart.chain import ChainChart, Labels
 from pcfg_torch.chart.inputs import require_memory
 from pcfg_torch.corpus import Sentence, Vocabulary, read
 from pcfg_torch.corpus.cleaning import cleaning_of
+from pcfg_torch.corpus.known import FREE, Known
 from pcfg_torch.errors import InputError
 from pcfg_torch.kernels.budget import Footprint
 from pcfg_torch.models.lexical.unknown_words import RARE_COUNT, Terminals
@@ -65,10 +66,13 @@ class HMM(Model):
 
         def tagged(self, sentences: Sequence[Sentence]) -> list[Sentence]:
             """The training sentences whose tags may be seen."""
-            return [each for each in sentences if each.tags is not None][: self.tagged_sentences]
+            return [each for each in sentences if each.tags is not None and FREE not in each.tags][
+                : self.tagged_sentences
+            ]
 
     default_optimizer = "em"
     outputs = ("tags",)
+    takes_tags = True
     batch_cells = 40_000
     tag_lists: Tensor
 
@@ -129,6 +133,8 @@ class HMM(Model):
         return [Stage()] if self.settings.tagged_sentences == 0 else [counting, Stage()]
 
     def encode(self, sentences: Sequence[Sentence]) -> CandidateBatch:
+        """Some tags of a sentence bind it. All of them do not, since EM leaves those beyond `tagged_sentences`."""
+        sentences = [_held(each) if FREE in (each.tags or ()) else each for each in sentences]
         batch = Batch.pad([self.terminals.encode(each.words) for each in sentences], sentences, self.device)
         padding = torch.arange(batch.tokens.shape[1], device=self.device) >= batch.lengths[:, None]
         lists = self.tag_lists[batch.tokens].masked_fill(padding[..., None], self.edge)
@@ -155,6 +161,30 @@ class HMM(Model):
             order=order,
         )
 
+    def agreeing(self, chart: ChainChart, sentences: Sequence[Sentence]) -> ChainChart:
+        """A tag that the dictionary lacks for its word leaves that word free."""
+        if not any(each.known for each in sentences):
+            return chart
+        emissions = chart.weights["emissions"]
+        banned = torch.zeros(emissions.shape, dtype=torch.bool, device="cpu")
+        for row, each in enumerate(sentences):
+            words = self.terminals.encode(each.words)
+            for tag, place, _ in each.known.brackets if each.known else ():
+                own = self._tags_of[words[place]]
+                if tag in self.vocabulary and (number := self.vocabulary.index(tag)) in own:
+                    banned[row, place] = True
+                    banned[row, place, own.index(number)] = False
+        return chart.with_weights(
+            chart.weights | {"emissions": emissions.masked_fill(banned.to(self.device), -math.inf)}
+        )
+
+    def charts(self, sentences: Sequence[Sentence]) -> Iterator[tuple[list[int], Any]]:
+        return super().charts(list(map(_held, sentences)))
+
+    def score(self, sentences: Sequence[Sentence]) -> Float[Tensor, " batch"]:
+        """Of the words, and of any given tags."""
+        return super().score(list(map(_held, sentences)))
+
     def footprint(self, decoder: str | None = None) -> Footprint:
         return Footprint(
             word=8 * self.tag_lists.shape[1] ** (self.settings.order + 1), batch=self.emissions.logits.numel()
@@ -173,7 +203,8 @@ class HMM(Model):
     def annotate(self, sentence: Sentence, structure: Labels) -> Sentence:
         words = self.terminals.encode(sentence.words)
         tags = (self._tags_of[word][place] for word, place in zip(words, structure, strict=True))
-        return Sentence(sentence.words, self.vocabulary.decode(tags))
+        pairs = zip(sentence.tags or [FREE] * len(words), self.vocabulary.decode(tags), strict=True)
+        return Sentence(sentence.words, [own if tag == FREE else tag for tag, own in pairs])
 
     @cached_property
     def _tags_of(self) -> list[list[int]]:
@@ -181,6 +212,11 @@ class HMM(Model):
 
     def span_marginals(self, sentences: Sequence[Sentence]) -> Tensor:
         raise InputError("a tagger builds no trees, so it has no span marginals")
+
+
+def _held(sentence: Sentence) -> Sentence:
+    tags = [(tag, place, place + 1) for place, tag in enumerate(sentence.tags or ()) if tag != FREE]
+    return replace(sentence, known=Known(tags)) if tags else sentence
 
 
 def _dictionary(tagged: Sequence[Sentence], tags: Vocabulary, terminals: Terminals) -> Tensor:

@@ -222,6 +222,16 @@ class HeadedChart(HeadedBase):
         *nodes, index = torch.tensor(np.stack([rows, items, cells]), device=values.device)
         return LOG.scatter(values[*nodes, 0], index, prod(shape)).view(shape)
 
+    @lazy
+    def arc_marginals(self) -> Float[Tensor, "batch head dependent"]:
+        """The probability of each arc. The diagonal holds each word's probability of being the root."""
+        counts, n = self.expectations(self._shapes_of("arcs", "root")), self.longest
+        arcs, root = (self.parts.index[kind].to(self.device) for kind in counts)
+        found = self._zeros(len(self.lengths), n * n).scatter_add(
+            1, arcs[..., 0] * n + arcs[..., 2], counts["arcs"]
+        )
+        return found.scatter_add(1, root[..., 0] * (n + 1), counts["root"]).view(-1, n, n)
+
     @query
     def mbr(self) -> list[HeadedTree | None]:
         """The possible tree with the most expected correct constituents and arcs."""

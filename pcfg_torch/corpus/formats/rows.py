@@ -111,6 +111,9 @@ def sentence_of(file: File, rows: Rows, layout: Layout, **fields: Any) -> Senten
     if parts and tags and "(" in "".join(parts):
         return Sentence.from_tree(_tree(file, words, tags, parts, numbers), None, file.name, numbers[0])
     checked = heads and _heads(file, words, list(heads), numbers, layout.number is not None)
+    if heads and not checked:
+        some = checked_heads(file, ["0" if head == "_" else head for head in heads], numbers)
+        fields["some_heads"] = tuple(None if text == "_" else n for text, n in zip(heads, some, strict=True))
     columns_read = (tags or specific, None, checked or None, relations, specific if tags else None)
     return Sentence(words, *columns_read, file=file.name, line=numbers[0], **fields)
 

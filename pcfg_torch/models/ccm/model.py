@@ -30,6 +30,7 @@ class SpanModel(TaggedModel):
     """
 
     Settings: ClassVar[Any] = SpanSettings
+    discriminative = False
     batch_cells = 100_000
 
     def __init__(self, settings: Any, vocabulary: Vocabulary, events: SpanEvents) -> None:

@@ -14,6 +14,7 @@ from torch import Tensor
 from pcfg_torch.base_model import Data, Stage
 from pcfg_torch.chart import BaseChart, SpanTree
 from pcfg_torch.corpus import Sentence, Tree
+from pcfg_torch.corpus.known import Known
 from pcfg_torch.corpus.symbols import marked
 from pcfg_torch.corpus.transforms import untransform
 from pcfg_torch.kernels import budget
@@ -62,6 +63,7 @@ class LatentPCFG(TreebankParser):
     Settings = LatentSettings
     default_optimizer = "em"
     decoders = ("max_rule", "viterbi", "mbr")
+    whole_trees_only = True
     batch_cells = 3_000_000  # training fills no chart
 
     def __init__(
@@ -244,7 +246,19 @@ class LatentPCFG(TreebankParser):
         batch = self.tokenize(sentences, self.lexicon)
         coarse, allowed = self.coarse.prune(batch, self.settings.pruning)
         emissions = self.lexicon.emissions(batch.tokens, batch.tags)
-        return coarse, emissions, self.derived.max_rule.parse(emissions, allowed, coarse.lengths)
+        trees = self.derived.max_rule.parse(emissions, allowed, coarse.lengths)
+        for row, each in enumerate(
+            sentences
+        ):  # Symbols that survive may yet make a chain without a given label.
+            if each.known and not (
+                (tree := self._finished(trees[row], each)) and self._obeys(tree, each.known)
+            ):
+                trees[row] = coarse.viterbi()[row]
+        return coarse, emissions, trees
+
+    def _obeys(self, tree: Tree, known: Known) -> bool:
+        own = self.coarse.phrase_labels()
+        return Known([span for span in known.brackets if span[0] is None or span[0] in own]).holds_in(tree)
 
     def _summed(self, trees: Sequence[SpanTree | None], emissions: Float[Tensor, "n T"]) -> Tensor:
         """The log-probabilities of one sentence's coarse trees. Its positions stand in for words."""

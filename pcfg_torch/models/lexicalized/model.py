@@ -49,6 +49,7 @@ class LexicalizedPCFG(TreebankParser):
     Settings = LexicalizedSettings
     default_optimizer = "mle"
     outputs = ("tree", "heads")
+    whole_trees_only = True
     batch_cells = 100_000
 
     def __init__(self, settings: LexicalizedSettings, coarse: TreebankPCFG) -> None:
@@ -155,7 +156,10 @@ class LexicalizedPCFG(TreebankParser):
                 batch = self.tokenize([sentences[row] for row in lost], self.lexicon)
                 emissions = self.all_emissions(batch)
                 emissions[..., : len(self.lexicon.tag_of)] = -inf
-                yield lost, Chart(self.coarse.all_rules(), emissions, batch.lengths)
+                yield (
+                    lost,
+                    self.agreeing(Chart(self.coarse.all_rules(), emissions, batch.lengths), batch.sentences),
+                )
                 if not (rows := [row for row in rows if row not in lost]):
                     return
                 chart = self.chart([sentences[row] for row in rows])

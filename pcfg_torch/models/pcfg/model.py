@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Literal, Self
 
 import pydantic
@@ -15,6 +15,7 @@ from torch import Tensor
 from pcfg_torch.base_model import Annotation, Batch, Parse, model_input
 from pcfg_torch.chart import Chart, SpanTree
 from pcfg_torch.corpus import Sentence, Vocabulary
+from pcfg_torch.corpus.known import Known
 from pcfg_torch.corpus.tree import TOP
 from pcfg_torch.errors import InputError
 from pcfg_torch.grammars.export import dense_grammar, symbol_names
@@ -56,10 +57,9 @@ class PCFGSettings(BiasedSettings):
 
 @dataclass(frozen=True)
 class ConstrainedBatch(Batch):
-    """A batch with the brackets, or the whole labelled trees, that its sentences must have."""
+    """A batch with the whole labelled trees that its sentences must have."""
 
-    brackets: Sequence[Sequence[tuple[int, int]]] | None = None
-    trees: Sequence[SpanTree | None] | None = None
+    trees: Sequence[SpanTree | None] = ()
 
 
 class PCFG(BiasedModel):
@@ -162,8 +162,10 @@ class PCFG(BiasedModel):
             labels = GoldLabels(self.names, len(self.binary.logits))
             trees = [labels.encode(each.tree) if each.tree else None for each in sentences]
             return ConstrainedBatch(**vars(batch), trees=trees)
-        brackets = [[span[1:] for span in each.tree.spans()] if each.tree else [] for each in sentences]
-        return ConstrainedBatch(**vars(batch), brackets=brackets)
+        bracketed = [
+            replace(each, known=Known.of_brackets(each.tree)) if each.tree else each for each in sentences
+        ]
+        return replace(batch, sentences=bracketed)
 
     def forward(
         self,
@@ -178,7 +180,7 @@ class PCFG(BiasedModel):
         return self._chart(batch, self.emissions())
 
     def gold(self, batch: Batch) -> Sequence[SpanTree | None]:
-        if not isinstance(batch, ConstrainedBatch) or batch.trees is None:
+        if not isinstance(batch, ConstrainedBatch):
             raise InputError("a pcfg learns from gold trees only with model.constraints=labels")
         return batch.trees
 
@@ -263,17 +265,16 @@ class PCFG(BiasedModel):
         """A word that training never saw says nothing about its symbol, but need not lose the parse."""
         emissions = self.emissions()
         with self._parsing():
-            return self._chart(
+            chart = self._chart(
                 self.encode(sentences), emissions.masked_fill(emissions.isneginf().all(dim=0), 0.0)
             )
+        return self.agreeing(chart, sentences)
 
     def _chart(self, batch: Batch, lexicon: Float[Tensor, "T V"]) -> Chart:
         rules = DenseRules(self.binary(), self.root())
         emissions = torch.nn.functional.embedding(batch.tokens, lexicon.T)
         if not isinstance(batch, ConstrainedBatch):
             return Chart(rules, emissions, batch.lengths, self.biases.spans(batch))
-        if batch.trees is None:
-            return Chart(rules, emissions, batch.lengths, self.biases.spans(batch), required=batch.brackets)
         size = batch.tokens.shape[1] + 1
         allowed = emissions.new_full((len(batch.trees), size, size, len(self.names)), -math.inf)
         spans = [(row, *span) for row, tree in enumerate(batch.trees) if tree for span in tree.spans()]

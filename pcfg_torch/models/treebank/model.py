@@ -12,6 +12,7 @@ from jaxtyping import Bool, Float, Int
 from torch import Tensor
 
 from pcfg_torch.chart import Chart, SpanTree
+from pcfg_torch.chart.cky.marking import origins
 from pcfg_torch.corpus import Sentence, Vocabulary
 from pcfg_torch.corpus.head_rules import HeadRules
 from pcfg_torch.corpus.hidden_tags import words_with_own_tags
@@ -71,6 +72,8 @@ class TreebankPCFG(TreebankParser):
         cls, settings: TreebankSettings, sentences: Sequence[Sentence], terminals: Terminals | None = None
     ) -> Self:
         """A fallback is given the `terminals` of the grammar that it serves."""
+        if not all(each.tree for each in sentences):  # Other sentences only weigh the rules that trees have.
+            sentences = [each for each in sentences if each.tree]
         own_tags = None if terminals else words_with_own_tags(sentences, settings.min_count)
         head_rules = HeadRules.load(settings.head_rules)
         reader = UseReader(settings.transform(settings.frequent_words(sentences), head_rules, own_tags))
@@ -158,7 +161,12 @@ class TreebankPCFG(TreebankParser):
     def prune(self, batch: TaggedBatch, least: float) -> tuple[Chart, Bool[Tensor, "batch n+1 n+1 S"]]:
         """For a finer grammar: the chart without any fallback, and where a symbol's marginal is above `least`."""
         chart = Chart(self.rules(), self.lexicon.emissions(batch.tokens, batch.tags), batch.lengths)
-        return chart, chart.labelled_marginals > least
+        chart = self.agreeing(chart, batch.sentences)
+        marginals, size = chart.labelled_marginals, len(self.inventory.names)
+        if copied := list(origins(chart)[size:]):
+            index = torch.tensor(copied, device=marginals.device)
+            marginals = marginals[..., :size].index_add(-1, index, marginals[..., size:])
+        return chart, marginals > least
 
     def why_no_parse(self, sentence: Sentence) -> str | None:
         own, words = self.transform.own_tags, self.lexicon.terminals.counts

@@ -2,7 +2,7 @@
 
 import itertools
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Container, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
 from typing import cast
@@ -17,8 +17,10 @@ from torch.nn.functional import pad
 from pcfg_torch.base_model import Batch, Model, Parse
 from pcfg_torch.chart import BaseChart, Chart, HeadedChart, SpanTree
 from pcfg_torch.chart.cky.chains import top_marginals
+from pcfg_torch.chart.cky.marking import origins, unmarked
 from pcfg_torch.corpus import Sentence, Tree
 from pcfg_torch.corpus.hidden_tags import is_hidden, own_word
+from pcfg_torch.corpus.known import FREE
 from pcfg_torch.corpus.symbols import is_intermediate, labels_of
 from pcfg_torch.corpus.transforms import untransform
 from pcfg_torch.grammars.export import rooted_grammar, rules_of
@@ -50,6 +52,7 @@ class TreebankParser(Model):
     probability `FALLBACK_SHARE`. The fallback's symbols come last.
     """
 
+    takes_tags = True
     lexicon: Lexicon
     fallback: "TreebankParser | None"
     _mixed: tuple[Tensor, SparseRules] | None = None  # with the index of the own rules that it holds
@@ -68,6 +71,11 @@ class TreebankParser(Model):
 
     def labels_of(self, symbol: str) -> Sequence[str]:
         return list(_shown_labels(symbol))
+
+    def phrase_labels(self) -> Container[str]:
+        return {
+            label for name in self.symbols() for label in _shown_labels(name)
+        } - self.lexicon.tag_ids.keys()
 
     def all_rules(self) -> SparseRules:
         """`rules`, and those of the fallback, which learns from gold trees alone."""
@@ -188,7 +196,7 @@ class TreebankParser(Model):
         """Each parse, with whether the fallback grammar gave it."""
         if decoder not in self.decoders:
             raise ValueError(f"decoder must be one of {', '.join(self.decoders)}, not {decoder!r}")
-        sentences = [Sentence(sentence.words, sentence.tags) for sentence in sentences]
+        sentences = [Sentence(each.words, each.tags, known=each.known) for each in sentences]
         found = zip(sentences, self.decode(sentences, decoder) if sentences else (), strict=True)
         return [(self.with_tree(each, tree) if tree else None, noted) for each, (tree, noted) in found]
 
@@ -219,10 +227,11 @@ class TreebankParser(Model):
                 ranks = map(headed_sums(chart, labels), itertools.zip_longest(*trees))
                 scores = list(zip(*ranks, strict=True)) or [()] * len(rows)
             else:
+                free = unmarked(cast(Chart, chart))
                 if self._sums is None or self._sums[0] != version:
-                    self._sums = version, TreeSums(cast(SparseRules, cast(Chart, chart).rules), labels)
+                    self._sums = version, TreeSums(cast(SparseRules, free.rules), labels)
                 emissions = (
-                    own[:n] for own, n in zip(chart.weights["emissions"], chart.lengths.tolist(), strict=True)
+                    own[:n] for own, n in zip(free.weights["emissions"], chart.lengths.tolist(), strict=True)
                 )
                 scores = [
                     tuple(map(self._sums[1].of(words), own))
@@ -260,7 +269,7 @@ class TreebankParser(Model):
     def with_tree(self, sentence: Sentence, tree: Tree) -> Sentence:
         """The parsed sentence. A given tag is put back even if the treebank never had it."""
         if sentence.tags is not None and tuple(tree.tags()) != sentence.tags:
-            tags = iter(sentence.tags)
+            tags = (own if tag == FREE else tag for tag, own in zip(sentence.tags, tree.tags(), strict=True))
             tree = tree.fold(
                 lambda node, below: Tree(next(tags) if node.is_preterminal else node.label, below)
             )
@@ -274,7 +283,8 @@ class TreebankParser(Model):
             if decoder == "mbr":
                 found = self.mbr.decode(chart, words)
                 roots = top_marginals(chart)[range(len(rows)), 0, chart.lengths.tolist()]
-                is_own = (roots[:, :own].sum(1) >= 0.5).tolist()
+                mine = [symbol for symbol, origin in enumerate(origins(chart)) if origin < own]
+                is_own = (roots[:, mine].sum(1) >= 0.5).tolist()
             else:
                 best = chart.viterbi()
                 found = [t and untransform(t.to_tree(w, names)) for t, w in zip(best, words, strict=True)]

@@ -7,6 +7,7 @@ import torch
 
 from pcfg_torch.chart import BaseChart, SpanChart, SpanTree
 from pcfg_torch.chart.cky.chains import Chains
+from pcfg_torch.chart.cky.marking import origins
 from pcfg_torch.chart.inputs import span_mask
 from pcfg_torch.corpus import Tree
 from pcfg_torch.corpus.hidden_tags import without_hidden_tags
@@ -48,7 +49,7 @@ class LabelledMBR:
         spans = span_mask(chart.lengths, tops.shape[1] - 1, tops.device).nonzero(as_tuple=True)
         rows, start, end = spans
         label_counts, label_depths, label_tops = (
-            table[: tops.shape[-1]].to(tops) for table in (self.counts, self.depths, self.tops)
+            table[list(origins(chart))].to(tops) for table in (self.counts, self.depths, self.tops)
         )
         (whole,) = (end - start == chart.lengths.to(rows.device)[rows]).nonzero(as_tuple=True)
         chance, top = (tops[rows[whole], 0, end[whole]] @ label_tops).max(1)
