@@ -29,6 +29,7 @@ KINDS = {
     "bilexical": "neural:BilexicalPCFG",
     "neural_dmv": "neural:NeuralDMV",
     "tree_crf": "neural:TreeCRF",
+    "dependency_crf": "neural:DependencyCRF",
 }
 
 

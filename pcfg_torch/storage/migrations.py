@@ -13,6 +13,9 @@ Stored = Mapping[str, Any]
 # Config keys that 0.1 lacked, with the values that its runs went by.
 _ADDED_KEYS = {
     "data.repeats": "all",
+    "data.unlabelled": None,
+    "data.partial": False,
+    "teacher": None,
     "model.biases": None,
     "optimizer.parameter_groups": None,
     "optimizer.variational": False,
@@ -22,11 +25,13 @@ _GROWN_DEFAULT = "data.cleaning.punctuation_tags"  # The corpus's digest shows a
 
 
 def description(stored: Any) -> Any:
-    """A model's. Treebank grammars, also those within other models, once had no `own_tags`."""
+    """A model's. Treebank grammars, also those within other models, once had no `own_tags`, nor CRFs a temperature."""
     if not isinstance(stored, dict):
         return stored
     if {"split_words", "inventory"} <= stored.keys():
         stored = {"own_tags": None, **stored}
+    if {"terminals", "labels", "tags"} <= stored.keys():
+        stored = {"temperature": 1.0, **stored}
     return {key: description(value) for key, value in stored.items()}
 
 

@@ -16,6 +16,7 @@ from pcfg_torch.errors import InputError
 from pcfg_torch.files import note_input
 from pcfg_torch.storage import migrations
 from pcfg_torch.storage.kinds import KINDS, find_model_class, imported_model_class, kind_of
+from pcfg_torch.storage.parts import describe_parts, restoring_parts
 from pcfg_torch.storage.tensor_files import read_tensor_file, write_tensor_file
 
 _log = logging.getLogger(__name__)
@@ -78,6 +79,7 @@ def pack(model: Model) -> dict[str, Any]:
         "kind": kind_of(type(model)),
         "settings": model.settings.model_dump(mode="json"),
         "description": json.loads(json.dumps(model.describe())),
+        "parts": describe_parts(model),
         "cleaning": model.cleaning.model_dump(mode="json"),
         "decoder": model.default_decoder,
         "tensors": model.state_dict(),
@@ -88,7 +90,8 @@ def unpack(packed: Mapping[str, Any], model_class: type[Model] | None = None) ->
     """The inverse of `pack`."""
     model_class = model_class or _known_class(packed["kind"])
     settings, tensors = model_class.Settings.model_validate(packed["settings"]), packed["tensors"]
-    with torch.random.fork_rng(devices=[]):  # Constructors draw weights that are about to be replaced.
+    # Constructors draw weights that are about to be replaced.
+    with torch.random.fork_rng(devices=[]), restoring_parts(packed.get("parts")):
         model = model_class.restore(settings, migrations.description(packed["description"]), tensors)
     if {tensor.dtype for tensor in tensors.values() if tensor.is_floating_point()} == {torch.float64}:
         model.double()

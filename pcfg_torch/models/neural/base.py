@@ -178,8 +178,8 @@ class NeuralGrammar(BiasedModel):
     def reset_parameters(self) -> None:
         """Draw the matrices. A subclass's constructor ends with it."""
         normal = self.settings.init == "normal"  # Of the embeddings alone: the layers keep torch's start.
-        for parameter in self.parameters(recurse=not normal):
-            if parameter.dim() > 1:
+        for name, parameter in self.named_parameters(recurse=not normal):
+            if parameter.dim() > 1 and ".tuned." not in name:  # A pretrained encoder keeps its own.
                 (nn.init.normal_ if normal else nn.init.xavier_uniform_)(parameter)
 
     @torch.no_grad()

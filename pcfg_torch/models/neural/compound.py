@@ -14,6 +14,7 @@ from pcfg_torch.language import LanguageModel
 from pcfg_torch.language.sampling import Sampler, TooLong, draw_seed
 from pcfg_torch.models.neural.dense import NeuralPCFG
 from pcfg_torch.models.neural.layers import Encoder
+from pcfg_torch.models.neural.pretrained import EncoderSettings
 
 _ATTEMPTS = 10_000  # Draws in a row that may outgrow the length cap before we give up.
 
@@ -25,7 +26,7 @@ class CompoundPCFG(NeuralPCFG):
     Parsing takes the posterior's mean, sampling draws z from the prior, and export sets z to 0.
     """
 
-    class Settings(NeuralPCFG.Settings):
+    class Settings(NeuralPCFG.Settings, EncoderSettings):
         latent_size: PositiveInt = 64
         encoder_width: PositiveInt = 512
 
@@ -33,7 +34,7 @@ class CompoundPCFG(NeuralPCFG):
 
     def __init__(self, settings: Any, vocabulary: Vocabulary) -> None:
         super().__init__(settings, vocabulary, settings.latent_size)
-        self.encoder = Encoder(len(vocabulary), settings.encoder_width, settings.latent_size)
+        self.encoder = Encoder(len(vocabulary), settings)
         self.reset_parameters()
 
     def _terms(self, batch: Batch, objective: str) -> Terms:

@@ -1,6 +1,7 @@
 """The small networks that the neural grammars are made of."""
 
 import zlib
+from typing import Any
 
 import torch
 from jaxtyping import Float
@@ -8,6 +9,7 @@ from torch import Tensor, nn
 from torch.nn.utils.rnn import pack_padded_sequence, pad_packed_sequence
 
 from pcfg_torch.base_model import Batch
+from pcfg_torch.models.neural.pretrained import PretrainedEncoder
 
 
 class Residual(nn.Module):
@@ -62,18 +64,37 @@ class ResidualScorer(nn.Module):
         return self.last(inputs + self.blocks(self.first(inputs))).log_softmax(-1)
 
 
+class BothWays(nn.Module):
+    """A bidirectional LSTM that keeps the padding last in both directions. On a CPU, packing is far slower."""
+
+    def __init__(self, inputs: int, width: int) -> None:
+        super().__init__()
+        self.onward, self.back = (nn.LSTM(inputs, width, batch_first=True) for _ in range(2))
+
+    def forward(
+        self, words: Float[Tensor, "batch n inputs"], lengths: Tensor
+    ) -> Float[Tensor, "batch n both"]:
+        (size, n), device = words.shape[:2], words.device
+        from_end = lengths[:, None] - 1 - torch.arange(n, device=device)
+        mirror = torch.arange(size, device=device)[:, None], from_end % n
+        states = torch.cat([self.onward(words)[0], self.back(words[mirror])[0][mirror]], -1)
+        return states * (from_end >= 0)[..., None]
+
+
 class Encoder(nn.Module):
     """A sentence's Gaussian posterior, from a bidirectional LSTM that is max-pooled over the words."""
 
-    def __init__(self, vocab_size: int, width: int, latent_size: int) -> None:
+    def __init__(self, vocab_size: int, settings: Any) -> None:
         super().__init__()
-        self.words = nn.Embedding(vocab_size, width)
-        self.lstm = nn.LSTM(width, width, batch_first=True, bidirectional=True)
+        width, latent_size = settings.encoder_width, settings.latent_size
+        self.words = PretrainedEncoder(settings) if settings.encoder else nn.Embedding(vocab_size, width)
+        inputs = self.words.size if isinstance(self.words, PretrainedEncoder) else width
+        self.lstm = nn.LSTM(inputs, width, batch_first=True, bidirectional=True)
         self.output = nn.Linear(2 * width, 2 * latent_size)
 
     def forward(self, batch: Batch) -> tuple[Float[Tensor, "batch latent"], Float[Tensor, "batch latent"]]:
         """The mean and the log of the variance."""
-        words = self.words(batch.tokens)
+        words = self.words(batch.sentences if isinstance(self.words, PretrainedEncoder) else batch.tokens)
         packed = pack_padded_sequence(words, batch.lengths.cpu(), batch_first=True, enforce_sorted=False)
         states, _ = pad_packed_sequence(self.lstm(packed)[0], batch_first=True, padding_value=-torch.inf)
         return self.output(states.amax(1)).chunk(2, -1)

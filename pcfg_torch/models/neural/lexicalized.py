@@ -10,9 +10,11 @@ from torch import Tensor, nn
 from pcfg_torch.base_model import Batch
 from pcfg_torch.chart import LexicalizedChart
 from pcfg_torch.corpus import Vocabulary
+from pcfg_torch.errors import InputError
 from pcfg_torch.models.neural.base import beside
 from pcfg_torch.models.neural.headed import HeadedGrammar
 from pcfg_torch.models.neural.layers import Encoder, Residual
+from pcfg_torch.models.neural.pretrained import EncoderSettings
 
 
 class NeuralLexicalizedPCFG(HeadedGrammar):
@@ -21,18 +23,22 @@ class NeuralLexicalizedPCFG(HeadedGrammar):
     With a `latent_size`, all three also read a vector z for each sentence, as in `CompoundPCFG`.
     """
 
-    class Settings(HeadedGrammar.Settings):
+    class Settings(HeadedGrammar.Settings, EncoderSettings):
         latent_size: NonNegativeInt = 0
         encoder_width: PositiveInt = 512
 
     def __init__(self, settings: Any, vocabulary: Vocabulary) -> None:
         super().__init__(settings, vocabulary, latent := settings.latent_size)
+        if settings.encoder and not latent:
+            raise InputError(
+                "here model.encoder infers each sentence's latent vector, so it needs model.latent_size"
+            )
         width, choices = settings.width, 2 * self.num_symbols
         # A linear layer over a parent and a word, in two halves, so that neither is repeated for the other.
         self.by_parent = nn.Linear(width + latent, width + choices * self.num_symbols)
         self.by_word = nn.Linear(width, width + choices * self.num_symbols, bias=False)
         self.head_network: Any = nn.Sequential(Residual(width), nn.Linear(width, choices))
-        self.encoder = Encoder(len(vocabulary), settings.encoder_width, latent) if latent else None
+        self.encoder = Encoder(len(vocabulary), settings) if latent else None
         self.reset_parameters()
 
     def binary(

@@ -1,0 +1,14 @@
+# A dependency parser with relations and tags, over a frozen BERT, sized for two cores. It needs the extra
+# transformers. With model.encoder=null it learns its own word vectors.
+extends: encoder_crf
+model:
+  kind: dependency_crf
+data:
+  train: ${PCFG_DATA}/ud_en_ewt/*train*
+  dev: ${PCFG_DATA}/ud_en_ewt/*dev*
+  test: ${PCFG_DATA}/ud_en_ewt/*test*
+training:
+  epochs: 8
+evaluation:
+  protocol: klein2004
+output: runs/encoder_dependencies
