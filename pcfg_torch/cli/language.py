@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Annotated
 import pcfg_torch as pt
 from pcfg_torch.cli import options
 from pcfg_torch.cli.console import counted
-from pcfg_torch.cli.tables import _cell, print_table
+from pcfg_torch.cli.tables import format_cell, print_table
 from pcfg_torch.errors import InputError
 
 if TYPE_CHECKING:
@@ -80,7 +80,7 @@ def inspect(
         if table not in tables:
             raise InputError(f"there is no table {table!r}; there are: {', '.join(tables) or 'none'}")
         for row in (tables[table].columns, *tables[table].rows):
-            print("\t".join(map(_cell, row)))
+            print("\t".join(map(format_cell, row)))
     elif as_json:
         listed = {
             name: [dict(zip(each.columns, row, strict=True)) for row in each] for name, each in tables.items()

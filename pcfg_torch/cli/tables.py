@@ -30,10 +30,10 @@ def print_table(
     lines = ([*row, *(carried[row[0] - 1].get(key, "") for key in keys)] for row in rows)
     first = list(islice(lines, 1))  # Input that is refused leaves no header behind.
     for cells in chain([header], first, lines):
-        print("\t".join(map(_cell, cells)))
+        print("\t".join(map(format_cell, cells)))
 
 
-def _cell(value: object) -> str:
+def format_cell(value: object) -> str:
     if isinstance(value, str):
         text = f"'{value}" if _FORMULA.match(value) and not _NUMBER.fullmatch(value) else value
         return '"' + text.replace('"', '""') + '"' if _NEEDS_QUOTES.search(text) else text

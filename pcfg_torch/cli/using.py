@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from itertools import chain, islice
+from functools import partial
+from itertools import chain, count, islice
 from typing import Annotated, Any
 
 from typer import Option
@@ -18,7 +19,13 @@ from pcfg_torch.cli.tables import print_table
 from pcfg_torch.drawing.tables import format_probability
 from pcfg_torch.errors import InputError
 
-GivenTags = Annotated[bool, Option("--given-tags", help="Hold a model of words to the input's tags.")]
+Analysis = tuple[corpus.Sentence, tuple[Any, ...]]  # with its sentence's number and its figures
+GivenTags = Annotated[
+    bool, Option("--given-tags", help="Hold a model of words to the input's tags; _ is any.")
+]
+GivenBrackets = Annotated[
+    bool, Option("--given-brackets", help="Keep the input's brackets, which may be few; X is any label.")
+]
 
 # Up to these, plain tensor code has answered before the CPU's compiled kernels would have been loaded.
 _TINY_MODEL, _TINY_INPUT, _TINY_SENTENCE = 1000, 500, 40  # numbers, words, words
@@ -37,7 +44,15 @@ def parse(
         int | None, number("The K best analyses, with scores.", most=100_000, metavar="K")
     ] = None,
     decoder: options.Decoder = None,
+    confidence: Annotated[
+        bool, Option("--confidence", help="Give the probability of each bracket and arc, and of the whole.")
+    ] = False,
+    by_entropy: Annotated[
+        bool,
+        Option("--by-entropy", help="List first the sentences that the model is least sure of, per word."),
+    ] = False,
     given_tags: GivenTags = False,
+    given_brackets: GivenBrackets = False,
     head_rules: options.HeadRulesName = None,
     max_length: options.MaxLength = None,
     average_with: Annotated[
@@ -53,47 +68,92 @@ def parse(
         model = pt.Ensemble([model, *map(loading.model, average_with)])
     if to in ("conllu", "dependencies") and model.outputs == ("tree",) and head_rules is None:
         tell("warning: this model gives no heads; --head-rules finds them in trees with treebank labels")
-    to = to or ("brackets" if "tree" in model.outputs else "conllu" if "heads" in model.outputs else "tagged")
-    settings = {"given_tags": given_tags, "max_length": max_length, **reading.ahead}
-    if nbest:
-        if decoder not in (None, "viterbi"):
-            raise InputError(f"--nbest ranks analyses by their weight, so it takes no --decoder {decoder}")
-        sentences, carried = reading.with_columns(model, given_tags)
-        ranked = counted(pt.nbest(model, sentences, nbest, **settings), "parsed", beside_output=True)
-        _print_ranked(ranked, _score_name(model), to, head_rules, carried)
+    usual = "brackets" if "tree" in model.outputs else "conllu" if "heads" in model.outputs else "tagged"
+    to = to or ("json" if confidence else usual)
+    asked: dict[str, Any] = {
+        "given_tags": given_tags,
+        "given_brackets": given_brackets,
+        "max_length": max_length,
+    }
+    annotated = given_tags or given_brackets
+    if nbest and (confidence or by_entropy):
+        raise InputError(
+            "--nbest gives each analysis its posterior; it takes no --confidence or --by-entropy"
+        )
+    if nbest and decoder not in (None, "viterbi"):
+        raise InputError(f"--nbest ranks analyses by their weight, so it takes no --decoder {decoder}")
+    parse = partial(pt.parse, model, decoder=decoder, confidence=confidence, **asked, **reading.ahead)
+    if not (nbest or by_entropy or (confidence and to != "json")):
+        spell, parses = (
+            corpus.Formatter(to),
+            options.with_heads(parse(reading.sentences(model, annotated)), head_rules),
+        )
+        for sentence in counted(parses, "parsed", beside_output=True):
+            print(spell(sentence), end="")
         return
-    parses = pt.parse(model, reading.sentences(model, given_tags), decoder=decoder, **settings)
-    spell = corpus.Formatter(to)
-    for sentence in counted(options.with_heads(parses, head_rules), "parsed", beside_output=True):
-        print(spell(sentence), end="")
+    if to not in ("brackets", "tagged", "json", "conllu"):
+        flag = "--nbest" if nbest else "--by-entropy" if by_entropy else "--confidence"
+        raise InputError(f"{flag} writes brackets, tagged, conllu or json, not {to}")
+    sentences, carried = reading.with_columns(model, annotated)
+    if nbest:
+        ranked = counted(
+            pt.nbest(model, sentences, nbest, **asked, **reading.ahead), "parsed", beside_output=True
+        )
+        score = _score_name(model)
+        _print(_ranked(ranked, to, head_rules), ["rank", score, f"log_{score}", "posterior"], to, carried)
+        return
+    figures: Iterable[tuple[Any, ...]] = ((place,) for place in count(1))
+    if by_entropy:
+        sentences, figures = _least_sure_first(model, list(sentences), asked)
+    parses = counted(options.with_heads(parse(sentences), head_rules), "parsed", beside_output=True)
+    names, rows = ["entropy", "entropy_per_word"] * by_entropy, zip(parses, figures, strict=False)
+    if not confidence or to == "json":
+        _print(rows, names, to, carried)
+    else:
+        names += ["posterior", "bracket_probabilities", "arc_probabilities"]
+        _print(((each, (*own, *_probabilities(each))) for each, own in rows), names, to, carried)
 
 
-def _print_ranked(
-    ranked: Iterable[Sequence[pt.inference.Parse]],
-    score: str,
-    to: str,
-    head_rules: str | None,
-    carried: Sequence[Mapping[str, str]],
+def _ranked(
+    ranked: Iterable[Sequence[pt.inference.Parse]], to: str, head_rules: str | None
+) -> Iterator[Analysis]:
+    for place, parses in enumerate(ranked, 1):
+        sentences = options.with_heads((each.sentence for each in parses), head_rules)
+        for rank, (sentence, (_, log, posterior)) in enumerate(zip(sentences, parses, strict=True), 1):
+            if to == "json":
+                yield sentence, (place, rank, math.exp(log) if log < 700 else math.inf, log, posterior)
+            else:
+                yield sentence, (place, rank, format_probability(log), log, f"{posterior:.6g}")
+
+
+def _least_sure_first(
+    model: pt.models.Model, sentences: Sequence[pt.Sentence], asked: Mapping[str, Any]
+) -> tuple[list[pt.Sentence], list[tuple[int, float, float]]]:
+    """With each one's number and entropy. Those with no parse lead, and blank lines are left out."""
+    found = enumerate(counted(pt.entropy(model, sentences, **asked), "weighed"), 1)
+    rows = [(place, total, total / n) for place, total in found if (n := len(sentences[place - 1]))]
+    rows.sort(key=lambda row: -math.inf if math.isnan(row[2]) else -row[2])
+    return [sentences[place - 1] for place, _, _ in rows], rows
+
+
+def _probabilities(sentence: pt.Sentence) -> list[str]:
+    """Of the whole, of the brackets as they open, and of the arcs."""
+    assert sentence.confidence is not None
+    posterior, brackets, arcs = sentence.confidence
+    columns = [posterior], [each.probability for each in brackets], arcs
+    return [" ".join("_" if value is None else f"{value:.4g}" for value in each) for each in columns]
+
+
+def _print(
+    analyses: Iterable[Analysis], names: Sequence[str], to: str, carried: Sequence[Mapping[str, str]]
 ) -> None:
     """The figures go in columns before a one-line analysis, in JSON's keys, or in CoNLL-U's comments."""
-    if to not in ("brackets", "tagged", "json", "conllu"):
-        raise InputError(f"--nbest writes brackets, tagged, conllu or json, not {to}")
-    names, spell = ("rank", score, f"log_{score}", "posterior"), corpus.Formatter(to)
-
-    def analyses() -> Iterator[tuple[pt.Sentence, tuple[Any, ...]]]:
-        for place, parses in enumerate(ranked, 1):
-            sentences = options.with_heads((each.sentence for each in parses), head_rules)
-            for rank, (sentence, (_, log, posterior)) in enumerate(zip(sentences, parses, strict=True), 1):
-                if to == "json":
-                    yield sentence, (place, rank, math.exp(log) if log < 700 else math.inf, log, posterior)
-                else:
-                    yield sentence, (place, rank, format_probability(log), log, f"{posterior:.6g}")
-
+    spell = corpus.Formatter(to)
     if to in ("brackets", "tagged"):
-        rows = ((*figures, spell(sentence).removesuffix("\n")) for sentence, figures in analyses())
+        rows = ((*figures, spell(sentence).removesuffix("\n")) for sentence, figures in analyses)
         print_table([*names, "analysis"], rows, carried)
     else:
-        for sentence, figures in analyses():
+        for sentence, figures in analyses:
             print(spell(sentence, **dict(zip(["sentence", *names], figures, strict=True))), end="")
 
 
@@ -102,6 +162,7 @@ def score(
     loading: options.Loading,
     reading: options.Reading,
     given_tags: GivenTags = False,
+    given_brackets: GivenBrackets = False,
     max_length: options.MaxLength = None,
 ) -> None:
     """Print the natural log of each sentence's probability, or of its weight under an unnormalized model.
@@ -109,12 +170,11 @@ def score(
     It is -inf where there is no parse, and nan for a sentence that is too long to try.
     """
     model = loading.model(model_path)
-    sentences, carried = reading.with_columns(model, given_tags)
+    sentences, carried = reading.with_columns(model, given_tags or given_brackets)
     sentences = iter(sentences)
     first = [] if reading.is_typed else list(islice(sentences, _TINY_INPUT + 1))
-    scores = pt.score(
-        model, chain(first, sentences), given_tags=given_tags, max_length=max_length, **reading.ahead
-    )
+    given = {"given_tags": given_tags, "given_brackets": given_brackets}
+    scores = pt.score(model, chain(first, sentences), max_length=max_length, **given, **reading.ahead)
     scores = counted(scores, "scored", beside_output=True)
     with pt.use_backend(loading.backend or ("tensor" if _is_tiny(model, first) else "auto")):
         if reading.column is None:

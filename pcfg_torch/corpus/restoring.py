@@ -1,8 +1,12 @@
 """Putting back into a prediction the words that cleaning removed or changed."""
 
+from bisect import bisect_left
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
+from pcfg_torch.corpus.confidence import Bracket, Confidence
+from pcfg_torch.corpus.imposing import imposed
+from pcfg_torch.corpus.known import FREE
 from pcfg_torch.corpus.punctuation import is_punctuation
 from pcfg_torch.corpus.sentence import Sentence
 from pcfg_torch.corpus.tree import TOP, Tree
@@ -23,41 +27,69 @@ def _guess_tag(word: str) -> str:
     return _PUNCTUATION_TAGS.get(word, ":") if is_punctuation(word) else UNKNOWN_TAG
 
 
+def _every_tag(sentence: Sentence) -> list[str]:
+    pairs = zip(sentence.tags or [FREE] * len(sentence), sentence.words, strict=True)
+    return [_guess_tag(word) if tag == FREE else tag for tag, word in pairs]
+
+
 def flat_tree(sentence: Sentence, label: str = TOP) -> Tree:
     """One node over all the words: the stand-in for a sentence with no parse."""
-    tags = sentence.tags or map(_guess_tag, sentence.words)
-    return Tree(label, [Tree(tag, word) for word, tag in zip(sentence.words, tags, strict=True)])
+    return Tree(label, map(Tree, _every_tag(sentence), sentence.words))
 
 
 def restore(cleaned: Sentence, predicted: Sentence) -> Sentence:
     """Give a prediction for a cleaned sentence every input word, as it was spelt.
 
-    Of the input's annotation only tags are carried over. Punctuation joins the lowest phrase that covers the
-    words on both sides of it, and depends on the root word.
+    Of the input's annotation only tags and `known` brackets are carried over. Punctuation joins the lowest
+    phrase that covers the words on both sides of it, and depends on the root word.
     """
     if len(predicted) != len(cleaned):
         raise ValueError(f"the prediction has {len(predicted)} words, and its sentence {len(cleaned)}")
     source = cleaned if cleaned.original is None else cleaned.original
     kept = range(len(cleaned)) if cleaned.kept is None else cleaned.kept
-    tags = list(source.tags or map(_guess_tag, source.words))
-    known_tags = predicted.tags or (predicted.tree.tags() if predicted.tree else None)
-    if known_tags:
-        for index, tag in zip(kept, known_tags, strict=True):
-            tags[index] = tag
-    restored = replace(source, tags=tags, relations=None)
-    tree = predicted.tree
+    tags, tree = _every_tag(source), predicted.tree
+    tree_tags = tree.tags() if tree else None
+    if known_tags := predicted.tags or tree_tags:
+        for index, tag, other in zip(kept, known_tags, tree_tags or known_tags, strict=True):
+            if (tag := other if tag == FREE else tag) != FREE:
+                tags[index] = tag
+    restored = replace(source, tags=tags, some_heads=None, known=None)
     if not kept:
         tree = flat_tree(restored) if source.words else None
     elif tree is not None:
         tree = _restore_tree(tree, source.words, tags, kept)
+    if tree is not None and source.known is not None:
+        tree = imposed(tree, source.known.brackets, source.tags, kept)
+        tags = tree.tags()
     heads = predicted.heads if kept else ()
+    heads = None if heads is None else _restore_heads(heads, len(source), kept)
+    relations = dict(zip(kept, predicted.relations or (), strict=False))
     return replace(
         restored,
         tags=tags if known_tags or source.tags or not kept else None,
         xpos=source.xpos if tuple(tags) == source.tags else None,
         tree=tree,
-        heads=None if heads is None else _restore_heads(heads, len(source), kept),
+        heads=heads,
+        relations=[relations.get(index, "punct") for index in range(len(source))] if relations else None,
+        confidence=predicted.confidence
+        and _restore_confidence(predicted.confidence, tree, len(source), kept),
     )
+
+
+def _restore_confidence(own: Confidence, tree: Tree | None, length: int, kept: Sequence[int]) -> Confidence:
+    """A bracket that the model did not make was given, or is the top that every tree gets."""
+    known, otherwise = (
+        {each[:3]: each.probability for each in own.brackets},
+        float(bool(own.posterior or own.brackets)),
+    )
+    brackets = (
+        Bracket(
+            label, start, end, known.get((label, bisect_left(kept, start), bisect_left(kept, end)), otherwise)
+        )
+        for label, start, end in (tree.spans() if tree else ())
+    )
+    arcs = dict(zip(kept, own.arcs, strict=False))
+    return Confidence(own.posterior, tuple(brackets), tuple(map(arcs.get, range(length))) if arcs else ())
 
 
 def _restore_tree(tree: Tree, words: Sequence[str], tags: Sequence[str], kept: Sequence[int]) -> Tree:

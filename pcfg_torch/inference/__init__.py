@@ -8,14 +8,15 @@ import torch
 
 from pcfg_torch.base_model import Model, Parse
 from pcfg_torch.chart.cky.chains import label_tables
-from pcfg_torch.corpus import Sentence, clean, restore
+from pcfg_torch.corpus import Sentence, Tree, clean, restore
 from pcfg_torch.corpus.escapes import split_words
 from pcfg_torch.drawing.tables import InsideOutside
 from pcfg_torch.errors import InputError
+from pcfg_torch.inference.given import BracketReader
 from pcfg_torch.inference.runner import Failures, Runner, visible
 from pcfg_torch.spelling import suggestion
 
-SentenceLike = Sentence | str | Sequence[str]
+SentenceLike = Sentence | Tree | str | Sequence[str]
 
 _log = logging.getLogger(__name__)
 
@@ -28,7 +29,9 @@ def parse(
     sentences: Iterable[SentenceLike],
     *,
     decoder: str | None = None,
+    confidence: bool = False,
     given_tags: bool = False,
+    given_brackets: bool = False,
     max_length: int | None = None,
     window: int = _WINDOW,
     failures: Failures | None = None,
@@ -40,13 +43,18 @@ def parse(
     Args:
         sentences: `Sentence`s, lists of words, or strings of words between spaces.
         decoder: one of `model.decoders`; by default the one that the model's config chose.
-        given_tags: hold a model of words to the input's tags.
+        confidence: give each parse its `confidence`.
+        given_tags: hold a model of words to the input's tags. `_` or None leaves a word free.
+        given_brackets: each parse has the brackets of the input's tree, which may be partial and, as `X`,
+            unlabelled. A string may hold them: `"I saw (NP the man with (X a hat))"`.
         max_length: the longest sentence to try, in place of `model.max_length`.
         window: how many sentences to read ahead; 1 answers each as it comes.
         failures: filled in as parsing goes.
     """
     runner = Runner(model, given_tags, max_length, window, failures or Failures())
-    pairs = runner.parse(_cleaned(model, sentences), choose_decoder(model, decoder))
+    pairs = runner.parse(
+        _cleaned(model, sentences, given_brackets), choose_decoder(model, decoder), confidence
+    )
     return (restore(sentence, predicted) for sentence, predicted in pairs)
 
 
@@ -56,6 +64,7 @@ def nbest(
     k: int,
     *,
     given_tags: bool = False,
+    given_brackets: bool = False,
     max_length: int | None = None,
     window: int = _WINDOW,
     failures: Failures | None = None,
@@ -68,7 +77,7 @@ def nbest(
     )
     return (
         [each._replace(sentence=restore(sentence, each.sentence)) for each in parses]
-        for sentence, parses in runner.nbest(_cleaned(model, sentences), k)
+        for sentence, parses in runner.nbest(_cleaned(model, sentences, given_brackets), k)
     )
 
 
@@ -77,6 +86,7 @@ def score(
     sentences: Iterable[SentenceLike],
     *,
     given_tags: bool = False,
+    given_brackets: bool = False,
     max_length: int | None = None,
     window: int = _WINDOW,
     failures: Failures | None = None,
@@ -86,7 +96,20 @@ def score(
     Unless `model.scores_are_probabilities`, it is only the log of the summed weight of its parses.
     """
     runner = Runner(model, given_tags, max_length, window, failures or Failures())
-    return runner.score(_cleaned(model, sentences))
+    return runner.score(_cleaned(model, sentences, given_brackets))
+
+
+def entropy(
+    model: Model,
+    sentences: Iterable[SentenceLike],
+    *,
+    given_tags: bool = False,
+    given_brackets: bool = False,
+    max_length: int | None = None,
+) -> Iterator[float]:
+    """How unsure the model is of each sentence's derivation, in nats; `nan` with no parse or if too long."""
+    runner = Runner(model, given_tags, max_length, _WINDOW, Failures(), warn=False)
+    return runner.entropy(_cleaned(model, sentences, given_brackets))
 
 
 def span_marginals(model: Model, sentence: SentenceLike) -> tuple[Sequence[str], torch.Tensor]:
@@ -155,13 +178,19 @@ def choose_decoder(model: Model | type[Model], decoder: str | None) -> str:
     return decoder
 
 
-def _cleaned(model: Model, sentences: Iterable[SentenceLike]) -> Iterator[Sentence]:
-    if isinstance(sentences, str | Sentence):
+def _cleaned(
+    model: Model, sentences: Iterable[SentenceLike], given_brackets: bool = False
+) -> Iterator[Sentence]:
+    if isinstance(sentences, str | Sentence | Tree):
         raise TypeError("expected several sentences; put a single one in a list")
+    if given_brackets:
+        return map(BracketReader(model), map(as_sentence, sentences))
     return (clean(as_sentence(each), model.cleaning) for each in sentences)
 
 
 def as_sentence(sentence: SentenceLike) -> Sentence:
     if isinstance(sentence, Sentence):
         return sentence
+    if isinstance(sentence, Tree):
+        return Sentence.from_tree(sentence)
     return Sentence(split_words(sentence) if isinstance(sentence, str) else sentence)

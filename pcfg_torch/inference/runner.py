@@ -4,6 +4,7 @@ import logging
 import math
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from itertools import islice
 from operator import attrgetter
 from typing import Any
@@ -12,9 +13,12 @@ import torch
 
 from pcfg_torch.base_model import Model, Parse, model_input
 from pcfg_torch.corpus import Sentence, flat_tree
+from pcfg_torch.corpus.confidence import Confidence
 from pcfg_torch.corpus.punctuation import real_words
 from pcfg_torch.corpus.restoring import UNKNOWN_TAG
 from pcfg_torch.errors import InputError
+from pcfg_torch.inference.confidence import entropies, with_confidence
+from pcfg_torch.inference.given import conflict
 from pcfg_torch.kernels import budget
 from pcfg_torch.models.treebank.parser import TreebankParser
 
@@ -22,7 +26,7 @@ _log = logging.getLogger(__name__)
 
 # The first few failures get a warning each, then only those with a new cause; the rest are just counted.
 _NAMED, _CAUSES = 5, 100
-_annotation = attrgetter("tags", "tree", "heads", "relations", "xpos", "conllu", "columns")
+_annotation = attrgetter("tags", "tree", "heads", "relations", "xpos", "conllu", "columns", "some_heads")
 _DERIVATIONS_A_PARSE = 64  # How far to look for distinct analyses where derivations repeat them.
 
 
@@ -43,7 +47,7 @@ def visible(sentence: Sentence, annotations: Collection[str]) -> Sentence:
     shown = {name: getattr(sentence, name) for name in annotations}
     if sentence.original is not None:  # Its words say where the punctuation was.
         shown |= {"original": Sentence(sentence.original.words), "kept": sentence.kept}
-    shown |= {name: getattr(sentence, name) for name in ("id", "file", "line", "cleaning")}
+    shown |= {name: getattr(sentence, name) for name in ("id", "file", "line", "cleaning", "known")}
     return Sentence(sentence.words, **shown)
 
 
@@ -63,10 +67,15 @@ class Runner:
         if self.window < 1:
             raise InputError(f"the window must hold at least 1 sentence, not {self.window}")
 
-    def parse(self, sentences: Iterable[Sentence], decoder: str) -> Iterator[tuple[Sentence, Sentence]]:
-        failures, footprint = self.failures, self.model.footprint(decoder)
-        for sentence, result in self.stream(sentences, lambda batch: self._parses(batch, decoder), footprint):
+    def parse(
+        self, sentences: Iterable[Sentence], decoder: str, confidence: bool = False
+    ) -> Iterator[tuple[Sentence, Sentence]]:
+        failures, footprint = self.failures, self.model.footprint(None if confidence else decoder)
+        run = partial(self._parses, decoder=decoder, confidence=confidence)
+        for sentence, result in self.stream(sentences, run, footprint):
             parsed, by_fallback = result if isinstance(result, tuple) else (self._flat(sentence), False)
+            if confidence and parsed.confidence is None:
+                parsed = replace(parsed, confidence=Confidence(0.0, arcs=[0.0] * len(parsed.heads or ())))
             failures.fallback += by_fallback
             yield sentence, parsed
         self._summarize("got flat structures")
@@ -74,12 +83,17 @@ class Runner:
             count = f"{failures.fallback:,} of {failures.sentences:,} sentences"
             _log.warning("%s got trees from the model's fallback grammar, which are often poor", count)
 
-    def _parses(self, batch: Sequence[Sentence], decoder: str) -> list[tuple[Sentence, bool] | None]:
+    def _parses(
+        self, batch: Sequence[Sentence], decoder: str, confidence: bool
+    ) -> list[tuple[Sentence, bool] | None]:
         """Each parse, with whether the fallback grammar made it."""
         if isinstance(self.model, TreebankParser):
             found = self.model.parse_noting_fallback(batch, decoder)
         else:
             found = [(each, False) for each in self.model.parse(batch, decoder)]
+        if confidence:
+            parses, noted = zip(*found, strict=True)
+            found = list(zip(with_confidence(self.model, batch, parses), noted, strict=True))
         return [None if each is None else (each, by_fallback) for each, by_fallback in found]
 
     def nbest(self, sentences: Iterable[Sentence], k: int) -> Iterator[tuple[Sentence, list[Parse]]]:
@@ -109,6 +123,10 @@ class Runner:
         for _, result in self.stream(sentences, scores):
             yield -math.inf if result is None else math.nan if isinstance(result, MemoryError) else result
         self._summarize("scored -inf (no parse) or nan (too long)")
+
+    def entropy(self, sentences: Iterable[Sentence]) -> Iterator[float]:
+        for _, result in self.stream(sentences, partial(entropies, self.model)):
+            yield result if isinstance(result, float) else math.nan
 
     def stream(
         self,
@@ -146,15 +164,16 @@ class Runner:
         self, stream: Iterator[Sentence]
     ) -> tuple[list[tuple[Sentence, Sentence]], InputError | None]:
         """Sentences, each with what the model may see of it. Those before a bad one are not lost."""
-        annotations = ["tags"] if self.given_tags or self.model.settings.reads_tags else []
-        chunk = []
+        shows_tags, chunk = self.given_tags or self.model.settings.reads_tags, []
         try:
             for sentence in islice(stream, self.window):
                 if sentence.words:
                     model_input(sentence, self.model.settings)
-                    if self.given_tags and sentence.tags is None:
+                    if self.given_tags and sentence.tags is None and sentence.known is None:
                         raise sentence.error("tags were to be given, but this sentence has none")
-                chunk.append((sentence, visible(sentence, annotations)))
+                chunk.append(
+                    (sentence, visible(sentence, ["tags"] * (shows_tags or sentence.known is not None)))
+                )
         except InputError as error:
             return chunk, error
         return chunk, None
@@ -182,12 +201,18 @@ class Runner:
         failures.too_long += result is not None
         if not self.warn or len(self._causes) >= _CAUSES:
             return
-        cause = str(result or self.model.why_no_parse(sentence) or "")
+        cause = str(result or self._conflict(sentence) or self.model.why_no_parse(sentence) or "")
         if failures.no_parse + failures.too_long <= _NAMED or cause not in self._causes:
             self._causes.add(cause)
             problem = "has no parse" if result is None else f"has too many words ({len(sentence)})"
             message = f"sentence {failures.sentences} {problem}" + (f": {cause}" if cause else "")
             _log.warning("%s", sentence.error(message))
+
+    def _conflict(self, sentence: Sentence) -> str | None:
+        def parses(trial: Sentence) -> bool:
+            return self._attempt([trial], lambda batch: self.model.parse(batch, None))[0] is not None
+
+        return conflict(sentence, parses, tags=not self.model.settings.reads_tags)
 
     def _summarize(self, outcome: str) -> None:
         failures = self.failures
@@ -199,7 +224,9 @@ class Runner:
         outputs, flat = self.model.outputs, Sentence(sentence.words)
         if not sentence.words:
             return flat
-        if sentence.tags and not (self.given_tags or self.model.settings.reads_tags):
+        if sentence.tags and not (
+            self.given_tags or sentence.known is not None or self.model.settings.reads_tags
+        ):
             # Tags that the model never saw are not its answers. Those of punctuation keep the tree aligned.
             words = set(real_words(sentence, self.model.cleaning.punctuation_tags))
             tags = [UNKNOWN_TAG if place in words else tag for place, tag in enumerate(sentence.tags)]
