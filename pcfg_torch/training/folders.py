@@ -24,6 +24,7 @@ from pcfg_torch.training.config.schema import TrainingConfig
 from pcfg_torch.training.reporting import CURVES_FILE, HISTORY_FILE, TENSORBOARD_FOLDER, to_json
 
 CONFIG_FILE, METRICS_FILE = "config.yaml", "metrics.json"
+TEACHERS_FOLDER = "teachers"  # Each is a run of its own.
 _LOCK_FILE, _LEASE_FILE, _LEASE_SECONDS = ".lock", ".lease", 60.0
 # A run's files, each with the kind of input that it may replace.
 _KINDS = dict.fromkeys([HISTORY_FILE, CURVES_FILE, METRICS_FILE])

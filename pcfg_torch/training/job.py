@@ -4,6 +4,7 @@ import copy
 import hashlib
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict, dataclass, field
+from functools import cached_property
 from typing import Any, Self
 
 import torch
@@ -12,6 +13,7 @@ from pcfg_torch.corpus import Sentence
 from pcfg_torch.models import Model
 from pcfg_torch.training.callbacks import Callback
 from pcfg_torch.training.config.schema import TrainingConfig
+from pcfg_torch.training.course import Course, sentences_of
 from pcfg_torch.training.interrupts import Interrupts
 from pcfg_torch.training.reporting import Reporter
 from pcfg_torch.training.seeds import seed_all
@@ -22,8 +24,7 @@ from pcfg_torch.training.totals import Totals
 class Job:
     """What stays the same throughout a run. The sentences hold only what the model may see."""
 
-    train: Sequence[Sentence]
-    dev: Sequence[Sentence]
+    course: Course
     optimizer: Mapping[str, Any]
     options: TrainingConfig
     seed: int
@@ -33,6 +34,15 @@ class Job:
     interrupts: Interrupts = field(default_factory=Interrupts)
     evaluate: Callable[[Model], Mapping[str, float]] | None = None
     callbacks: Sequence[Callback] = ()
+
+    @cached_property
+    def train(self) -> Sequence[Sentence]:
+        """All that a model is built from."""
+        return sentences_of(self.course.taught or self.course.parts)
+
+    @property
+    def dev(self) -> Sequence[Sentence]:
+        return self.course.dev
 
     def reseed(self, *place: object) -> int:
         """Seed torch for a place in the run. A resumed run then draws the same numbers, with no state."""

@@ -2,21 +2,23 @@
 
 import math
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 from pcfg_torch.errors import InputError
 from pcfg_torch.kernels import dispatch
-from pcfg_torch.models import Data, Model
+from pcfg_torch.models import Data, Model, Stage
 from pcfg_torch.models.treebank import TreebankPCFG
 from pcfg_torch.optim import MLE
 from pcfg_torch.optim.tables import Table, tempered
 from pcfg_torch.storage.models import pack
 from pcfg_torch.training import distributed
+from pcfg_torch.training.annotation import is_raw, is_whole
 from pcfg_torch.training.callbacks import Event
 from pcfg_torch.training.job import Job, Position
 from pcfg_torch.training.optimizers import make_optimizer
-from pcfg_torch.training.plans import Batcher, Plan, Step
+from pcfg_torch.training.plans import Batcher, Part, Plan, Step
 from pcfg_torch.training.schedules import Schedule
 from pcfg_torch.training.steps import Learner, measure
 from pcfg_torch.training.totals import Totals
@@ -27,13 +29,27 @@ _COUNTED_CELLS = (
     10_000_000  # Counting a treebank fills no chart, but each batch costs a pass over the lexicon.
 )
 
+_TAUGHT = "taught"
+
+
+def _stages(job: Job, model: Model) -> list[Stage]:
+    """The model's own, after any that the teachers alone give, and before EM on what counting left out."""
+    options = job.options
+    stages = [each for each in model.stages() if not (each.initial and options.init_from)]
+    if job.course.taught and options.teacher_epochs:
+        place, first = next((place, each) for place, each in enumerate(stages) if not each.initial)
+        stages[:place] = [replace(first, name=_TAUGHT, epochs=options.teacher_epochs)]
+    if job.optimizer["kind"] == "mle" and not all(is_whole(each, model.settings) for each in job.train):
+        stages.append(Stage("em", "gold", {**job.optimizer, "kind": "em"}))
+    return stages
+
 
 class Trial:
     """One start of a model, and its progress. `snapshot` and `resume` lose nothing."""
 
     def __init__(self, job: Job, model: Model, restart: int) -> None:
         self.job, self.model, self.restart = job, model.to(job.device, job.dtype), restart
-        self.stages = [each for each in model.stages() if not (each.initial and job.options.init_from)]
+        self.stages = _stages(job, model)
         self.stage_index = self.epochs_done = self.steps_done = self.checks_done = 0
         self.position: Position | None = None  # None until the stage is prepared.
         self.learner: Learner | None = None
@@ -118,25 +134,60 @@ class Trial:
         if options.temperature != 1 and not any(isinstance(each, Table) for each in self.model.modules()):
             raise InputError("training.temperature acts on probability tables, and this model has none")
         observed = isinstance(optimizer, MLE)  # Observed counts never change, so one epoch is all.
-        objective = stage.objective or options.objective or ("gold" if observed else "marginal")
+        is_constrained = not self.model.settings.supervision and any(each.known for each in job.train)
+        objective = (
+            stage.objective
+            or options.objective
+            or ("gold" if observed and not is_constrained else "marginal")
+        )
         self.learner = learner = Learner(
             self.model, optimizer, objective, options.clip, options.skip_unparsable, options.mixed_precision
         )
-        if not (sentences := stage.select(job.train) if stage.select else job.train):
+        is_taught = job.course.taught and (stage.name == _TAUGHT or not options.teacher_epochs)
+        parts = job.course.taught if is_taught else job.course.parts
+        parts = (
+            [replace(part, sentences=stage.select(part.sentences)) for part in parts]
+            if stage.select
+            else parts
+        )
+        if not (parts := self._by_objective(parts, objective, observed)):
             raise InputError(f"the stage {stage.name!r} has no training sentences")
         epochs, batcher = (
             1 if observed else stage.epochs or options.epochs,
             self._batcher(objective == "gold" and observed),
         )
-        self._plan = Plan(sentences, epochs, learner.full_batch, batcher, options)
+        self._plan = Plan(parts, epochs, learner.full_batch, batcher, options)
         self._schedule = Schedule(optimizer, options, self._plan)
         if (plateau := self._schedule.every == "check") and not job.dev:
             raise InputError("this training.scheduler follows the dev loss, so it needs data.dev")
         # Other objectives need gold structure, or are no likelihood, so dev is measured only on request.
         asked = options.patience or options.choose_by == "dev" or options.dev_every_steps or plateau
         wanted = asked or objective in ("marginal", "viterbi")
-        self._dev = batcher.own(job.dev) if job.dev and wanted else None
+        self._dev = (
+            batcher.own(dev)
+            if (dev := self._by_objective([Part(job.dev)], objective, observed)) and wanted
+            else None
+        )
         return learner
+
+    def _by_objective(self, parts: Sequence[Part], objective: str, observed: bool) -> list[Part]:
+        """Without a whole structure, a sentence is learnt by all that agree with it, unless the stage only counts."""
+        model, found = self.model, []
+        for part in parts:
+            rest = (
+                [s for s in part.sentences if not is_whole(s, model.settings)] if objective == "gold" else []
+            )
+            whole = [s for s in part.sentences if is_whole(s, model.settings)] if rest else part.sentences
+            if model.discriminative:
+                rest = [each for each in rest if each.tags or not is_raw(each)]
+            elif observed or model.whole_trees_only:
+                rest = []
+            elif rest and not (model.known_generative or model.discriminative is False):
+                raise rest[0].error(
+                    f"this sentence has no whole annotation, so {type(model).__name__} must set `discriminative`"
+                )
+            found += [replace(part, sentences=whole), replace(part, sentences=rest, objective="marginal")]
+        return [part for part in found if part.sentences]
 
     def _batcher(self, observed: bool = False) -> Batcher:
         options, no_chart = self.job.options, observed and isinstance(self.model, TreebankPCFG)

@@ -2,7 +2,7 @@
 
 import random
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 from pcfg_torch.corpus import Sentence, batch_by_length
@@ -13,6 +13,19 @@ from pcfg_torch.training.steps import Shard
 _BATCH_SIZE = 16  # For optimizers that step after each batch, where the config gives none.
 
 Step = tuple[list[Shard], int]  # This process's shards, and the number of sentences in every process's.
+
+
+@dataclass(frozen=True)
+class Part:
+    """Sentences that are learnt alike. No batch mixes two parts."""
+
+    sentences: Sequence[Sentence]
+    weight: float = 1.0
+    objective: str | None = None  # in place of the stage's
+    optional: bool = False  # One with no parse is skipped.
+
+    def shard(self, batch: Sequence[Sentence], split: bool = False) -> Shard:
+        return Shard(batch, split, self.weight, self.objective, self.optional)
 
 
 @dataclass(frozen=True)
@@ -30,9 +43,10 @@ class Batcher:
         groups = batch_by_length(lengths, self.cells, self.size or default_size, seed=self.seed)
         return [[sentences[index] for index in group] for group in groups]
 
-    def own(self, sentences: Sequence[Sentence]) -> list[Shard]:
+    def own(self, parts: Sequence[Part]) -> list[Shard]:
         """Whole batches, dealt out among the processes."""
-        return [Shard(batch) for batch in self(sentences)[distributed.rank() :: distributed.world_size()]]
+        shards = [part.shard(batch) for part in parts for batch in self(part.sentences)]
+        return shards[distributed.rank() :: distributed.world_size()]
 
 
 class Plan:
@@ -40,15 +54,17 @@ class Plan:
 
     def __init__(
         self,
-        sentences: Sequence[Sentence],
+        parts: Sequence[Part],
         epochs: int,
         full_batch: bool,
         batcher: Batcher,
         options: TrainingConfig,
     ) -> None:
-        self.sentences, self.epochs, self.full_batch = sentences, epochs, full_batch
+        self.parts, self.epochs, self.full_batch = parts, epochs, full_batch
         self.batcher, self.options = batcher, options
-        self._shortest, self._longest = min(map(len, sentences)), max(map(len, sentences))
+        self._shortest, self._longest = (
+            pick(pick(map(len, part.sentences)) for part in parts) for pick in (min, max)
+        )
         self._kept: tuple[int, list[Step]] = 0, []
 
     def is_whole(self, epoch: int) -> bool:
@@ -66,7 +82,7 @@ class Plan:
 
     def everything(self) -> list[Shard]:
         """This process's share of all the sentences, for measuring."""
-        return self._batches(self._longest)[0][0] if self.full_batch else self.batcher.own(self.sentences)
+        return self._batches(self._longest)[0][0] if self.full_batch else self.batcher.own(self.parts)
 
     @cached_property
     def length(self) -> dict[str, int]:
@@ -85,10 +101,14 @@ class Plan:
 
     def _batches(self, limit: int) -> list[Step]:
         if self._kept[0] != limit:
-            sentences = [sentence for sentence in self.sentences if len(sentence) <= limit]
+            parts = [
+                replace(part, sentences=[s for s in part.sentences if len(s) <= limit]) for part in self.parts
+            ]
             if self.full_batch:
-                self._kept = limit, [(self.batcher.own(sentences), len(sentences))]
+                self._kept = limit, [(self.batcher.own(parts), sum(len(part.sentences) for part in parts))]
             else:
-                batches = self.batcher(sentences, _BATCH_SIZE)
-                self._kept = limit, [([Shard(batch, split=True)], len(batch)) for batch in batches]
+                batches = (
+                    (part, batch) for part in parts for batch in self.batcher(part.sentences, _BATCH_SIZE)
+                )
+                self._kept = limit, [([part.shard(batch, split=True)], len(batch)) for part, batch in batches]
         return self._kept[1]

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
 from functools import partial
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -14,24 +15,26 @@ import torch
 from pcfg_torch.corpus import Cleaning, Sentence, clean
 from pcfg_torch.corpus.cleaning import cleaning_of
 from pcfg_torch.errors import InputError
-from pcfg_torch.inference import SentenceLike, as_sentence, visible
+from pcfg_torch.inference import SentenceLike, as_sentence
 from pcfg_torch.kernels import dispatch
 from pcfg_torch.models import Model
 from pcfg_torch.storage.kinds import kind_of
 from pcfg_torch.storage.models import load
 from pcfg_torch.training import distributed
 from pcfg_torch.training.callbacks import Callback, make_callbacks
-from pcfg_torch.training.config.files import ConfigLike, Overrides, load_config
-from pcfg_torch.training.config.schema import Config
-from pcfg_torch.training.folders import RunFolder, claim, config_to_resume
+from pcfg_torch.training.config.files import ConfigLike, Overrides, load_config, teacher_config, within
+from pcfg_torch.training.config.schema import Config, expand
+from pcfg_torch.training.course import make_course, sentences_of
+from pcfg_torch.training.folders import TEACHERS_FOLDER, RunFolder, claim, config_to_resume
 from pcfg_torch.training.job import Job
 from pcfg_torch.training.pretrained import start_from_pretrained
 from pcfg_torch.training.reporting import CURVES_FILE, Reporter, Row, plot_curves
 from pcfg_torch.training.restarts import Restarts
 from pcfg_torch.training.scoring import baselines_for, choose_protocol, evaluate
 from pcfg_torch.training.seeds import own_random_state, seed_all
-from pcfg_torch.training.splits import Splits, files_of, read_splits, within_training_lengths, without_repeats
+from pcfg_torch.training.splits import Splits, files_of, read_splits
 from pcfg_torch.training.summaries import MEASURES, format_metrics
+from pcfg_torch.training.teachers import Teacher
 
 
 @dataclass(frozen=True, repr=False)
@@ -62,7 +65,7 @@ def train(
 
     Args:
         config: as for `load_config`, with its `overrides`. Under `output: null` nothing is written.
-        data: sentences for "train", "dev" or "test", in place of the config's files.
+        data: sentences for "train", "dev", "test" or "unlabelled", in place of the config's files.
         overwrite: replace a run that is already in the folder.
         resume: go on from the folder's checkpoint; a finished run is returned, and a missing one started.
         progress: report on standard error.
@@ -82,9 +85,10 @@ def train(
         if path and finished:
             return Run(config, load(path, device, model_class=config.model_class()), *finished, path)
         first = distributed.rank() == 0
+        run_teacher = partial(train, overwrite=overwrite, resume=resume, progress=progress)
         logs = folder.path if folder and first else None
         with Reporter(logs, progress and first, config.training.tensorboard) as reporter:
-            model, metrics = _train(config, data or {}, device, folder, reporter, callbacks)
+            model, metrics = _train(config, data or {}, device, folder, reporter, callbacks, run_teacher)
         if folder:
             distributed.in_first(lambda: folder.finish(metrics))
         return Run(config, model, distributed.share_json(metrics), reporter.history, path)
@@ -124,7 +128,7 @@ def fit(
         cleaned = {name: [clean(each, model.cleaning) for each in split] for name, split in splits.items()}
         splits = {name: [each for each in split if each.words] for name, split in cleaned.items()}
     with Reporter(progress=progress and distributed.rank() == 0) as reporter:
-        job = _job(config, splits, model.device, reporter, callbacks)
+        job = _job(config, splits, model.device, reporter, callbacks, lambda _: ())
         Restarts(job, type(model), lambda: _ready(model, config, job)).run()
     return reporter.history
 
@@ -136,12 +140,13 @@ def _train(
     folder: RunFolder | None,
     reporter: Reporter,
     callbacks: Sequence[Callback],
+    run_teacher: Callable[..., Run],
 ) -> tuple[Model, dict[str, Any]]:
     started, first, settings = time.perf_counter(), distributed.rank() == 0, config.settings()
-    splits, counts = read_splits(
-        config.data, given, reporter, annotated=bool(settings.supervision or settings.reads_tags)
-    )
-    job = _job(config, splits, device, reporter, callbacks)
+    annotated = bool(settings.supervision or settings.reads_tags or config.training.learn_from)
+    splits, counts = read_splits(config.data, given, reporter, annotated, config.seed)
+    teachers_for = partial(_teachers, config, splits, device, reporter, run_teacher)
+    job = _job(config, splits, device, reporter, callbacks, teachers_for)
 
     def build() -> Model:
         model = config.model_class().build(settings, job.train)
@@ -150,7 +155,7 @@ def _train(
 
     state, save = None, None
     if folder:
-        corpus = _digest([*job.train, *job.dev])
+        corpus = _digest([*sentences_of(job.course.parts), *job.dev])
         state = folder.read_checkpoint(corpus)
         distributed.wait_for_all()
         save = partial(folder.write_checkpoint, corpus=corpus) if first else None
@@ -166,6 +171,7 @@ def _train(
         "restarts": restarts.summaries or [{"restart": 0, **trial.summary}],
         "baselines": {},
         "data": counts,
+        "annotation": job.course.annotation,
         "files": files_of(splits),
         "device": str(device),
         "backend": dispatch.resolve(config.backend),
@@ -191,27 +197,52 @@ def _train(
     return trial.model, metrics
 
 
+def _teachers(
+    config: Config,
+    splits: Splits,
+    device: torch.device,
+    reporter: Reporter,
+    run: Callable[..., Run],
+    has_raw_text: bool,
+) -> list[Teacher]:
+    """Those that the config names; or after the first round, the model of the round before."""
+
+    def trained(own: Config, name: str) -> Model:
+        output = str(folder / TEACHERS_FOLDER / name) if (folder := config.folder()) else None
+        reporter.say(f"training the teacher {name}, of kind {own.model['kind']}")
+        # Dev and test stay out, so that no teacher is fitted to them.
+        sentences = {split: splits[split] for split in ("train", "unlabelled")}
+        return run(own.model_copy(update={"output": output}), data=sentences).model
+
+    rounds = config.training.rounds or (2 if has_raw_text and not config.teacher else 1)
+    if rounds > 1:
+        earlier = config.training.model_copy(update={"rounds": rounds - 1, "choose_by": None})
+        seed = (
+            config.seed + 1000
+        )  # A student that starts as its teacher did learns its mistakes more readily.
+        return [
+            Teacher(
+                trained(within(config, config, {"training": earlier, "seed": seed}), f"round{rounds - 1}")
+            )
+        ]
+    teachers = []
+    for index, entry in enumerate(config.teacher):
+        own = teacher_config(config, index)
+        model = trained(own, str(index + 1)) if own else load(expand(entry.run), device)
+        teachers.append(Teacher(model, entry.gives))
+    return teachers
+
+
 def _job(
-    config: Config, splits: Splits, device: torch.device, reporter: Reporter, callbacks: Sequence[Callback]
+    config: Config,
+    splits: Splits,
+    device: torch.device,
+    reporter: Reporter,
+    callbacks: Sequence[Callback],
+    teachers_for: Callable[[bool], Sequence[Teacher]],
 ) -> Job:
-    settings, options = config.settings(), config.training
-    annotations = {*settings.supervision, *(["tags"] if settings.reads_tags else [])}
-    train, dev = (
-        [visible(sentence, annotations) for sentence in within_training_lengths(splits[split], config.data)]
-        for split in ("train", "dev")
-    )
-    if left_out := len(splits["train"]) - len(train):
-        reporter.say(f"train: left out {left_out:,} more by train_min_length and train_max_length")
-    if not train:
-        remedy = "loosen data.train_min_length or data.train_max_length" if left_out else "set data.train"
-        raise InputError(f"there are no training sentences; {remedy}")
-    read, train = len(train), without_repeats(train, config.data.repeats, settings)
-    if len(train) < read:
-        reporter.say(f"train: left out {read - len(train):,} repeats")
-    for name in settings.supervision:
-        if not any(getattr(sentence, name) for sentence in train):
-            needed = "trees" if name == "tree" else name
-            raise InputError(f"this model learns from gold {needed}, but data.train has none", train[0].file)
+    course = make_course(config, splits, reporter, teachers_for)
+    options, dev = config.training, course.dev
     choose_by = options.choose_by or ("dev" if options.trial_epochs and dev else "train")
     if choose_by == "dev" and options.restarts > 1 and not dev:
         raise InputError("training.choose_by=dev needs data.dev")
@@ -223,8 +254,7 @@ def _job(
         return {f"dev_{key}": scores[key] for key in MEASURES if key in scores}
 
     return Job(
-        train,
-        dev,
+        course,
         config.optimizer_section(),
         options.model_copy(update={"choose_by": choose_by}),
         config.seed,
@@ -238,8 +268,9 @@ def _job(
 
 def _ready(model: Model, config: Config, job: Job) -> Model:
     """The model with any pretrained weights, if its sentences are short enough or come with their trees."""
-    limit, longest = config.training.length_limit or model.max_length, max([*job.train, *job.dev], key=len)
-    if len(longest) > limit and "tree" not in model.settings.supervision:
+    limit = config.training.length_limit or model.max_length
+    longest = max((each for each in chain(job.train, job.dev) if not each.tree), key=len, default=None)
+    if longest and len(longest) > limit:
         raise longest.error(
             f"this sentence has {len(longest)} words, over the model's limit of {limit}; leave it out with "
             "data.train_max_length, or raise training.length_limit"
@@ -274,4 +305,5 @@ def _digest(sentences: Iterable[Sentence]) -> str:
     digest = hashlib.sha256()
     for sentence in sentences:
         digest.update(ascii((sentence.words, sentence.tags, sentence.heads, str(sentence.tree))).encode())
+        digest.update(ascii(sentence.known).encode() if sentence.known else b"")
     return digest.hexdigest()

@@ -46,7 +46,11 @@ def evaluate(
     asked, protocol = protocol, choose_protocol(model.settings, protocol)
     sentences = [each for each in (clean(sentence, model.cleaning) for sentence in gold) if each.words]
     scores: dict[str, Any] = {"sentences": len(sentences)}
-    if judged := [name for name in model.outputs if any(getattr(each, name) for each in sentences)]:
+    if judged := [
+        name
+        for name in model.outputs
+        if name != "relations" and any(getattr(each, name) for each in sentences)
+    ]:
         runner, predicted = Runner(model, given_tags, max_length, _WINDOW, Failures()), []
         for _, parse in runner.parse(sentences, choose_decoder(model, decoder)):
             predicted.append(parse)

@@ -7,7 +7,7 @@ import random
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from itertools import islice
 from typing import Any
 
@@ -17,6 +17,8 @@ from pcfg_torch.corpus.sources import MissingCorpusError
 from pcfg_torch.downloads import download_command
 from pcfg_torch.errors import InputError
 from pcfg_torch.inference import SentenceLike, as_sentence
+from pcfg_torch.inference.given import with_inline_tree
+from pcfg_torch.training.annotation import PARTIAL
 from pcfg_torch.training.config.schema import SPLITS, DataConfig, HeldOut, expand
 from pcfg_torch.training.reporting import Reporter
 
@@ -26,30 +28,47 @@ Splits = Mapping[str, Sequence[Sentence]]
 
 
 def read_splits(
-    data: DataConfig, given: Mapping[str, Iterable[SentenceLike]], reporter: Reporter, annotated: bool = False
+    data: DataConfig,
+    given: Mapping[str, Iterable[SentenceLike]],
+    reporter: Reporter,
+    annotated: bool = False,
+    seed: int = 0,
 ) -> tuple[Splits, dict[str, Any]]:
     """The cleaned sentences of each split, and their counts. `given` takes the place of the config's files.
 
     `annotated` says that the model needs annotation, which settles files that could also be text.
     """
     if strangers := set(given) - set(SPLITS):
-        raise InputError(f"data has {', '.join(strangers)}, but the splits are train, dev and test")
+        raise InputError(f"data has {', '.join(strangers)}, but the splits are {', '.join(SPLITS)}")
     splits: dict[str, list[Sentence]] = {}
     tallies: dict[str, dict[str, Any]] = {}
     for split in SPLITS:
         counts = ReadCounts()
         if split in given:
-            splits[split] = _clean_given(given[split], data, counts)
+            sentences = map(as_sentence, given[split])
+            is_partial = data.partial and split == "train"
+            splits[split] = _clean_given(
+                map(_as_partial, sentences) if is_partial else sentences, data, counts
+            )
+        elif split == "unlabelled" and not data.unlabelled:
+            splits[split] = []
         elif split in splits:  # It was held out of train.
             tallies[split] = asdict(ReadCounts(len(splits[split]))) | {"held_out": True}
         else:
             with reporter.task(f"reading {split}") as advance, _without_collection():
-                splits[split] = read_split(data, split, counts, annotated, advance)
+                splits[split] = read_split(
+                    data, split, counts, annotated and split != "unlabelled", advance, seed
+                )
         if counts.sentences:
             tallies[split] = asdict(counts)
             reporter.say(f"{split}: {counts}")
         if split == "train" and data.split and splits["train"]:
             splits = hold_out(splits["train"], data.split)
+            for name in splits.keys() - {"train"}:  # A partial tree is nothing to score against.
+                splits[name] = [
+                    each if each.known is None else replace(each, tree=None, known=None)
+                    for each in splits[name]
+                ]
             sizes = ", ".join(f"{len(sentences):,} for {name}" for name, sentences in splits.items())
             reporter.say(f"split into {sizes}")
     for tally in tallies.values():
@@ -99,6 +118,7 @@ def read_split(
     counts: ReadCounts,
     annotated: bool = False,
     advance: Callable[[int], None] = lambda _: None,
+    seed: int = 0,
 ) -> list[Sentence]:
     sentences: list[Sentence] = []
     try:
@@ -115,15 +135,27 @@ def read_split(
                 max_depth=data.max_depth,
                 counts=counts,
             )
+            if (data.partial and split == "train") if source.partial is None else source.partial:
+                found = (
+                    clean(_as_partial(each.original or each), data.cleaning_of(source)) for each in found
+                )
+            first = len(sentences)
             while part := list(islice(found, 1000)):
                 sentences += part
                 advance(len(part))
+            if source.sample:
+                draw = random.Random(seed)
+                chosen = sorted(range(first, len(sentences)), key=lambda _: draw.random())[: source.sample]
+                counts.sentences -= len(sentences) - first - len(chosen)
+                sentences[first:] = [sentences[index] for index in sorted(chosen)]
     except MissingCorpusError as error:
         command = download_command(error.file or "")
         remedy = (
             f"fetch it with `{command}`, or point PCFG_DATA at your copy" if command else "check the path"
         )
-        if command and split != "train":
+        if command and split == "unlabelled":
+            remedy += "; with a corpus of your own, also set data.unlabelled"
+        elif command and split != "train":
             remedy += (
                 "; with a corpus of your own, also set data.dev and data.test (null will do), or data.split"
             )
@@ -133,22 +165,28 @@ def read_split(
     return sentences
 
 
+def _as_partial(sentence: Sentence) -> Sentence:
+    sentence = with_inline_tree(sentence)
+    return replace(sentence, known=PARTIAL) if sentence.tree else sentence
+
+
 def within_training_lengths(sentences: Sequence[Sentence], data: DataConfig) -> list[Sentence]:
     shortest, longest = data.train_min_length, data.train_max_length or math.inf
     return [sentence for sentence in sentences if shortest <= len(sentence.words) <= longest]
 
 
-def without_repeats(sentences: Sequence[Sentence], repeats: str, settings: Any) -> list[Sentence]:
-    """Of n sentences that the model reads alike, all, the square root of n (rounded up), or the first."""
+def without_repeats(sentences: Sequence[Sentence], repeats: str, settings: Any) -> Sequence[int]:
+    """The places to keep. Of n sentences that read alike: all, the square root of n (rounded up), or the first."""
     if repeats == "all":
-        return list(sentences)
+        return range(len(sentences))
     seen: Counter[object] = Counter()
     kept = []
-    for sentence in sentences:
+    for place, sentence in enumerate(sentences):
         key = (model_input(sentence, settings), *(getattr(sentence, name) for name in settings.supervision))
+        key += (repr(sentence.known),) * bool(sentence.known)
         before, seen[key] = seen[key], seen[key] + 1
         if not before or (repeats == "sqrt" and math.isqrt(before) ** 2 == before):
-            kept.append(sentence)
+            kept.append(place)
     return kept
 
 

@@ -24,10 +24,19 @@ from pcfg_torch.training.totals import Totals
 class Shard:
     """This process's part of a batch, which may be empty. It is encoded once, on first use.
 
-    With `split`, the processes share the batch's sentences; otherwise this one has them all.
+    With `split`, the processes share the batch's sentences; otherwise this one has them all. The rest is as
+    for a `Part`.
     """
 
-    def __init__(self, batch: Sequence[Sentence], split: bool = False) -> None:
+    def __init__(
+        self,
+        batch: Sequence[Sentence],
+        split: bool = False,
+        weight: float = 1.0,
+        objective: str | None = None,
+        optional: bool = False,
+    ) -> None:
+        self.weight, self.objective, self.optional = weight, objective, optional
         self.sentences = batch[distributed.rank() :: distributed.world_size()] if split else batch
         self._encoded: Any = None
 
@@ -37,7 +46,7 @@ class Shard:
         return self._encoded
 
     def terms(self, model: Model, objective: str) -> Terms:
-        terms = model.loss_terms(self.encoded(model), objective)
+        terms = model.loss_terms(self.encoded(model), self.objective or objective)
         for name, values in {"loss": terms.loss, **terms.logged}.items():
             if not isinstance(values, Tensor) or values.shape != (len(self.sentences),):
                 found = f"the shape {list(values.shape)}" if isinstance(values, Tensor) else repr(values)
@@ -123,9 +132,9 @@ class Learner:
             if shard.sentences:
                 with mixed_precision(self.device, self.precision):
                     terms = shard.terms(self.model, self.objective)
-                terms.loss.backward(terms.loss.isfinite().to(terms.loss.dtype).mul_(weight))
+                terms.loss.backward(terms.loss.isfinite().to(terms.loss.dtype).mul_(weight * shard.weight))
                 totals += shard.totals(terms)
-                failure = self._failure(terms.loss.tolist(), shard.sentences) if totals.skipped else None
+                failure = self._failure(terms.loss.tolist(), shard) if totals.skipped else None
             abandoned = self.full_batch and abandon()
             if failure or abandoned:
                 break
@@ -138,15 +147,16 @@ class Learner:
         distributed.add_up_gradients(self.model)
         return totals.over_processes()
 
-    def _failure(self, losses: Sequence[float], sentences: Sequence[Sentence]) -> InputError | None:
-        for loss, sentence in zip(losses, sentences, strict=True):
-            if math.isfinite(loss) or (loss == math.inf and self.skip_unparsable):
+    def _failure(self, losses: Sequence[float], shard: Shard) -> InputError | None:
+        for loss, sentence in zip(losses, shard.sentences, strict=True):
+            if math.isfinite(loss) or (loss == math.inf and (self.skip_unparsable or shard.optional)):
                 continue
             remedy = "training has diverged; lower optimizer.lr or set training.clip"
             if self.precision == "float16":
                 remedy += "; or float16 has overflowed, which bfloat16 would not"
             if loss == math.inf:
-                cause = self.model.why_no_parse(sentence) or "the model gives it no probability"
+                whose = "its annotation" if sentence.known else "it"
+                cause = self.model.why_no_parse(sentence) or f"the model gives {whose} no probability"
                 remedy = f"{cause}; remove it, or set training.skip_unparsable=true"
             text = " ".join(sentence.words[:30]) + (" ..." if len(sentence) > 30 else "")
             return sentence.error(f'the loss is {loss} for the sentence "{text}": {remedy}')

@@ -12,6 +12,7 @@ MEASURES = (
     "corpus_f1",
     "directed",
     "undirected",
+    "labelled",
     "tag_accuracy",
     "many_to_one",
     "perplexity",

@@ -15,6 +15,7 @@ from pcfg_torch.errors import InputError
 from pcfg_torch.inference import choose_decoder
 from pcfg_torch.spelling import suggestion
 from pcfg_torch.storage.kinds import find_model_class
+from pcfg_torch.training.annotation import learnable
 from pcfg_torch.training.callbacks import callback_class
 from pcfg_torch.training.config.schema import SPLITS, Config, Plugin
 from pcfg_torch.training.optimizers import GROUPS, optimizer_options
@@ -60,6 +61,11 @@ def validate(raw: Mapping[str, Any]) -> Config:
         _check_plugin(callback, callback_class, "training.callbacks")
     if config.training.mixed_precision and config.dtype == "float64":
         raise InputError("training.mixed_precision has no effect on float64; drop it, or set dtype=float32")
+    possible = learnable(config.model_class(), settings)
+    if others := [name for name in config.training.learn_from or () if name not in possible]:
+        raise InputError(
+            f"training.learn_from has {others[0]}, but this model takes only {', '.join(possible)}"
+        )
     choose_decoder(config.model_class(), config.evaluation.decoder)
     choose_protocol(settings, config.evaluation.protocol)
     return config

@@ -19,7 +19,13 @@ ConfigLike = Config | Mapping[str, Any] | str | os.PathLike[str]
 Overrides = Iterable[str] | Mapping[str, Any]
 
 _MAX_DEPTH = 50
-_PATH_KEYS = ("output", "training.init_from", "training.word_vectors", *(f"data.{each}" for each in SPLITS))
+_PATH_KEYS = (
+    "output",
+    "teacher",
+    "training.init_from",
+    "training.word_vectors",
+    *(f"data.{each}" for each in SPLITS),
+)
 
 
 def load_config(source: ConfigLike, overrides: Overrides = ()) -> Config:
@@ -47,9 +53,33 @@ def load_config(source: ConfigLike, overrides: Overrides = ()) -> Config:
             raw["grid"].pop("seed", None)
         raw = _merge(raw, value)
     try:
-        return validate(_seeds_to_grid(raw))
+        config = validate(_seeds_to_grid(raw))
+        for index in range(len(config.teacher)):
+            teacher_config(config, index)
+        return config
     except InputError as error:
         raise InputError(str(error), None if _is_valid(written) else file) from None
+
+
+def teacher_config(config: Config, index: int) -> Config | None:
+    """That of a teacher which is yet to be trained. It reads no files, and its seed follows the run's."""
+    if not (own := config.teacher[index].model_extra):
+        return None
+    try:
+        if (teacher := load_config(own)).grid:
+            raise InputError("it has a grid or several seeds; list it once for each")
+    except RecursionError:
+        raise InputError("a teacher's config is its own teacher") from None
+    except InputError as error:
+        raise InputError(f"teacher {index + 1}: {str(error).rpartition(': teacher ')[2]}") from None
+    return within(config, teacher, {"seed": teacher.seed + 100 * config.seed + index})
+
+
+def within(run: Config, teacher: Config, changes: Mapping[str, Any]) -> Config:
+    """A config that is handed a run's sentences, and works where the run does."""
+    data = {**{split: [] for split in SPLITS}, "split": None, "partial": False, "cleaning": run.data.cleaning}
+    shared = {"data": teacher.data.model_copy(update=data), "device": run.device, "backend": run.backend}
+    return teacher.model_copy(update={**shared, **changes})
 
 
 def _is_valid(raw: dict[str, Any]) -> bool:

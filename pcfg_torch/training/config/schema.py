@@ -3,7 +3,7 @@
 import json
 import os
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, Self
 
 import yaml
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, field_validator, model_validator
@@ -18,7 +18,7 @@ from pcfg_torch.storage.kinds import find_model_class
 from pcfg_torch.training.optimizers import optimizer_options
 
 Count = Annotated[int, Field(ge=1)]
-SPLITS = ("train", "dev", "test")
+SPLITS = ("train", "dev", "test", "unlabelled")
 
 
 class Section(BaseModel):
@@ -34,6 +34,8 @@ class Source(Section):
     column: str | None = None
     encoding: str | None = None
     cleaning: dict[str, Any] = {}
+    partial: bool | None = None
+    sample: Count | None = None  # so many of its sentences, drawn by the run's seed
 
 
 def _as_sources(value: Any) -> Any:
@@ -62,6 +64,9 @@ class DataConfig(Section):
     train: Sources = []
     dev: Sources = []
     test: Sources = []
+    unlabelled: Sources = []
+    unlabelled_weight: float = Field(default=1.0, gt=0)
+    partial: bool = False
     split: HeldOut | None = None
     format: str | None = None
     column: str | None = None
@@ -112,6 +117,10 @@ def _as_list(value: Any) -> Any:
     return [] if value is None else value if isinstance(value, list | tuple) else [value]
 
 
+def _as_names(value: Any) -> Any:
+    return value.split(",") if isinstance(value, str) else value
+
+
 def _as_text(path: Any) -> Any:
     return os.fspath(path) if isinstance(path, os.PathLike) else path
 
@@ -119,10 +128,36 @@ def _as_text(path: Any) -> Any:
 PathText = Annotated[Annotated[str, Field(min_length=1)] | None, BeforeValidator(_as_text)]
 
 
+class TeacherConfig(Section):
+    """A `run` that is done, or else a config of its own, which is trained first on this run's sentences."""
+
+    model_config = ConfigDict(extra="allow")
+
+    run: PathText = None
+    gives: Literal["brackets", "heads"] | None = None
+
+    @model_validator(mode="before")
+    @classmethod
+    def _accept_a_path(cls, value: Any) -> Any:
+        return {"run": value} if isinstance(value, str | os.PathLike) else value
+
+    @model_validator(mode="after")
+    def _check_one(self) -> Self:
+        if bool(self.run) == bool(self.model_extra):
+            raise ValueError("a teacher is a run's path, or else a config such as {extends: neural}")
+        return self
+
+
 class TrainingConfig(Section):
     epochs: int = Field(default=20, ge=0)
     max_steps: Count | None = None
     objective: str | None = None
+    learn_from: Annotated[
+        list[Literal["tree", "brackets", "heads", "tags"]] | None, BeforeValidator(_as_names)
+    ] = None
+    rounds: Count | None = None
+    teacher_epochs: Count | None = None
+    distil: Literal["marginals", "parses"] = "marginals"
     tolerance: float = Field(default=0.0, ge=0)
     patience: Count | None = None
     dev_every_steps: Count | None = None
@@ -164,6 +199,7 @@ class Config(Section):
     data: DataConfig = DataConfig()
     training: TrainingConfig = TrainingConfig()
     evaluation: EvaluationConfig = EvaluationConfig()
+    teacher: Annotated[list[TeacherConfig], BeforeValidator(_as_list)] = []
     output: PathText = None
     seed: int = 0
     device: str = "cpu"
@@ -208,6 +244,7 @@ class Config(Section):
         for split in SPLITS:
             sources = [source.model_dump(exclude_defaults=True) for source in getattr(self.data, split)]
             resolved["data"][split] = [each if len(each) > 1 else each["path"] for each in sources] or None
+        resolved["teacher"] = [each.model_dump(exclude_none=True) for each in self.teacher] or None
         return json.loads(json.dumps(resolved, default=str))
 
     def to_yaml(self) -> str:
