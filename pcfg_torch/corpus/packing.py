@@ -63,9 +63,9 @@ class _PackedTree(Tree):
         return object.__getattribute__(self, name)
 
 
-def pack(sentences: Iterable[Sentence]) -> Iterator[Sentence]:
-    """Equal sentences, all but the first of which take little memory, and make a field anew when it is read."""
-    yield from islice(stream := iter(sentences), _LEFT_PLAIN)
+def pack(sentences: Iterable[Sentence], held: int = 0) -> Iterator[Sentence]:
+    """Equal sentences, for a corpus that has `held` so far. Packed ones make a field anew each time it is read."""
+    yield from islice(stream := iter(sentences), max(0, _LEFT_PLAIN - held))
     while part := list(islice(stream, len(_ROWS))):
         is_new = {Sentence} <= set(map(type, part)) <= {Sentence, PackedSentence}  # a subclass may hold more
         yield from map(_sentences(part), _ROWS[: len(part)]) if is_new else part

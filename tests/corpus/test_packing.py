@@ -8,10 +8,12 @@ import pytest
 import torch
 
 import pcfg_torch as pt
-from pcfg_torch.corpus import Cleaning, Sentence, Tree, clean, packing
+from pcfg_torch.corpus import Cleaning, ReadCounts, Sentence, Tree, clean, packing
 from pcfg_torch.corpus.known import Known
 from pcfg_torch.corpus.packing import PackedSentence, pack
 from pcfg_torch.training import runs
+from pcfg_torch.training.config.schema import DataConfig
+from pcfg_torch.training.splits import read_split
 
 CLEANING = Cleaning(remove_punctuation=True, lowercase=True)
 TREES = [
@@ -88,6 +90,16 @@ def test_what_is_left_as_it_is(monkeypatch):
     packed = list(pack(Sentence([word]) for word in "ab"))
     assert list(map(type, packed)) == [Sentence, PackedSentence]
     assert list(map(id, pack(packed))) == list(map(id, packed))
+
+
+def test_sources_share_one_allowance_and_keep_no_offsets(tmp_path, monkeypatch):
+    monkeypatch.setattr(packing, "_LEFT_PLAIN", 3)
+    (file := tmp_path / "text.txt").write_text("Dogs bark.\ncats sleep.\n")
+    data = DataConfig(train=[str(file)] * 2, cleaning=Cleaning(tokenize="words", lowercase=True))
+    found = read_split(data, "train", ReadCounts())
+    assert list(map(type, found)) == [Sentence, Sentence, Sentence, PackedSentence]
+    assert [(each.words[0], each.line) for each in found] == [("dogs", 1), ("cats", 2)] * 2
+    assert not any((each.original or each).offsets for each in found)
 
 
 def test_a_cleaned_sentence_of_twenty_words_takes_under_300_bytes(monkeypatch):
