@@ -119,8 +119,8 @@ def _sentences(doc: Doc) -> list[Span]:
 
     if not doc.has_annotation("SENT_START"):
         starts = {start for start, _ in islice(sentence_spans(doc.text), 1, None)}
-        column = np.array([1 if token.idx in starts or not token.i else -1 for token in doc])
-        doc.from_array("SENT_START", column.astype(np.uint64))
+        column = [[1 if token.idx in starts or not token.i else -1] for token in doc]
+        doc.from_array(["SENT_START"], _unsigned(column))
     return [span for span in doc.sents if _words(span)] if len(doc) else []
 
 
@@ -141,9 +141,12 @@ def _annotate(doc: Doc, spans: Sequence[Span], parses: Sequence["pt.Sentence"]) 
         if parse.heads:
             arcs[span.start : span.end] = _arcs(span, tokens, parse.heads, parse.relations)
     if any(parse.heads for parse in parses):
-        heads = np.array([head for head, _ in arcs]).astype(np.uint64)
-        relations = np.array([doc.vocab.strings.add(name) for _, name in arcs], dtype=np.uint64)
-        doc.from_array(["HEAD", "DEP"], np.stack([heads, relations], 1))
+        doc.from_array(["HEAD", "DEP"], _unsigned([head, doc.vocab.strings.add(name)] for head, name in arcs))
+
+
+def _unsigned(rows: Iterable[Sequence[int]]) -> Any:
+    """As `Doc.from_array` wants numbers. Setting them token by token takes quadratic time."""
+    return np.array([[value % 2**64 for value in row] for row in rows], dtype=np.uint64)
 
 
 def _arcs(
@@ -163,7 +166,7 @@ def _arcs(
         yield found.get(token.i, (last - token.i, "dep"))
 
 
-def _key(token: Token) -> tuple[str, str, int, None]:
+def _key(token: Token) -> Any:
     """As spaCy keys a token's extension, so that it moves the record when it joins or cuts documents."""
     return "._.", "pcfg_record", token.idx, None
 

@@ -243,7 +243,7 @@ def _tree(value: Any, chains: bool) -> Tree:
 
 def format_json(sentence: Sentence, /, **fields: Any) -> str:
     """One object on one line, with any other ``fields`` first. JSON has no infinity, so that is null."""
-    record = {key: None if isinstance(v, float) and not math.isfinite(v) else v for key, v in fields.items()}
+    record = {key: _finite(value) for key, value in fields.items()}
     names = ("id", "words", "tags", "heads", "relations", "columns")
     record |= {name: column for name in names if (column := getattr(sentence, name)) is not None}
     record |= _places(sentence) | _probabilities(sentence)
@@ -251,6 +251,10 @@ def format_json(sentence: Sentence, /, **fields: Any) -> str:
     if sentence.tree is not None:
         text = f'{text[:-1]}, "tree": {_nested(sentence.tree)}}}'
     return printable(text) + "\n"
+
+
+def _finite(value: Any) -> Any:
+    return None if isinstance(value, float) and not math.isfinite(value) else value
 
 
 def _places(sentence: Sentence) -> dict[str, Any]:
@@ -266,11 +270,13 @@ def _places(sentence: Sentence) -> dict[str, Any]:
 def _probabilities(sentence: Sentence) -> dict[str, Any]:
     if (confidence := sentence.confidence) is None:
         return {}
-    record: dict[str, Any] = {"posterior": confidence.posterior}
+    record: dict[str, Any] = {"posterior": _finite(confidence.posterior)}
     if sentence.tree is not None or confidence.brackets or not sentence.words:
-        record["brackets"] = [bracket._asdict() for bracket in confidence.brackets]
+        record["brackets"] = [
+            each._asdict() | {"probability": _finite(each.probability)} for each in confidence.brackets
+        ]
     if confidence.arcs:
-        record["arc_probabilities"] = list(confidence.arcs)
+        record["arc_probabilities"] = list(map(_finite, confidence.arcs))
     return record
 
 
