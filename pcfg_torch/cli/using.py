@@ -23,9 +23,6 @@ Analysis = tuple[corpus.Sentence, tuple[Any, ...]]  # with its sentence's number
 GivenTags = Annotated[
     bool, Option("--given-tags", help="Hold a model of words to the input's tags; _ is any.")
 ]
-GivenBrackets = Annotated[
-    bool, Option("--given-brackets", help="Keep the input's brackets, which may be few; X is any label.")
-]
 
 # Up to these, plain tensor code has answered before the CPU's compiled kernels would have been loaded.
 _TINY_MODEL, _TINY_INPUT, _TINY_SENTENCE = 1000, 500, 40  # numbers, words, words
@@ -52,7 +49,7 @@ def parse(
         Option("--by-entropy", help="List first the sentences that the model is least sure of, per word."),
     ] = False,
     given_tags: GivenTags = False,
-    given_brackets: GivenBrackets = False,
+    given_brackets: options.GivenBrackets = False,
     head_rules: options.HeadRulesName = None,
     max_length: options.MaxLength = None,
     average_with: Annotated[
@@ -82,11 +79,11 @@ def parse(
         )
     if nbest and decoder not in (None, "viterbi"):
         raise InputError(f"--nbest ranks analyses by their weight, so it takes no --decoder {decoder}")
-    parse = partial(pt.parse, model, decoder=decoder, confidence=confidence, **asked, **reading.ahead)
+    run: Any = partial(pt.parse, model, decoder=decoder, confidence=confidence, **asked, **reading.ahead)
     if not (nbest or by_entropy or (confidence and to != "json")):
         spell, parses = (
             corpus.Formatter(to),
-            options.with_heads(parse(reading.sentences(model, annotated)), head_rules),
+            options.with_heads(run(reading.sentences(model, annotated)), head_rules),
         )
         for sentence in counted(parses, "parsed", beside_output=True):
             print(spell(sentence), end="")
@@ -105,7 +102,7 @@ def parse(
     figures: Iterable[tuple[Any, ...]] = ((place,) for place in count(1))
     if by_entropy:
         sentences, figures = _least_sure_first(model, list(sentences), asked)
-    parses = counted(options.with_heads(parse(sentences), head_rules), "parsed", beside_output=True)
+    parses = counted(options.with_heads(run(sentences), head_rules), "parsed", beside_output=True)
     names, rows = ["entropy", "entropy_per_word"] * by_entropy, zip(parses, figures, strict=False)
     if not confidence or to == "json":
         _print(rows, names, to, carried)
@@ -130,7 +127,7 @@ def _least_sure_first(
     model: pt.models.Model, sentences: Sequence[pt.Sentence], asked: Mapping[str, Any]
 ) -> tuple[list[pt.Sentence], list[tuple[int, float, float]]]:
     """With each one's number and entropy. Those with no parse lead, and blank lines are left out."""
-    found = enumerate(counted(pt.entropy(model, sentences, **asked), "weighed"), 1)
+    found = enumerate(counted(pt.entropy(model, sentences, **asked), "weighed", beside_output=False), 1)
     rows = [(place, total, total / n) for place, total in found if (n := len(sentences[place - 1]))]
     rows.sort(key=lambda row: -math.inf if math.isnan(row[2]) else -row[2])
     return [sentences[place - 1] for place, _, _ in rows], rows
@@ -162,7 +159,7 @@ def score(
     loading: options.Loading,
     reading: options.Reading,
     given_tags: GivenTags = False,
-    given_brackets: GivenBrackets = False,
+    given_brackets: options.GivenBrackets = False,
     max_length: options.MaxLength = None,
 ) -> None:
     """Print the natural log of each sentence's probability, or of its weight under an unnormalized model.
@@ -173,7 +170,7 @@ def score(
     sentences, carried = reading.with_columns(model, given_tags or given_brackets)
     sentences = iter(sentences)
     first = [] if reading.is_typed else list(islice(sentences, _TINY_INPUT + 1))
-    given = {"given_tags": given_tags, "given_brackets": given_brackets}
+    given: dict[str, Any] = {"given_tags": given_tags, "given_brackets": given_brackets}
     scores = pt.score(model, chain(first, sentences), max_length=max_length, **given, **reading.ahead)
     scores = counted(scores, "scored", beside_output=True)
     with pt.use_backend(loading.backend or ("tensor" if _is_tiny(model, first) else "auto")):

@@ -39,7 +39,8 @@ def imposed(tree: Tree, brackets: Sequence[Span], tags: Sequence[str] | None, ke
         phrases = [each for each in free if not each.is_tag]
         named = [each for each in free if each.label == label and (not each.is_tag or end - start == 1)]
         # Where the model has a label of its own, and not this one, it cannot have known this one.
-        if node := next(iter(named or phrases), None):
+        if named or phrases:
+            node = (named or phrases)[0]
             node.label, node.start, node.end, node.is_given = label or node.label, start, end, True
         else:
             inner = (

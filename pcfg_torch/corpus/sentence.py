@@ -77,11 +77,13 @@ class Sentence:
         return len(self.words)
 
     def _repr_svg_(self) -> str | None:
-        from pcfg_torch.drawing import draw_arcs, picture
+        from pcfg_torch.drawing import draw_arcs, draw_tree, picture
 
+        if len(self) > picture.MAX_WORDS:
+            return None
         if self.tree is not None:
-            return self.tree._repr_svg_()
-        return draw_arcs(self).svg() if self.heads and len(self) <= picture.MAX_WORDS else None
+            return draw_tree(self.tree, self.confidence).svg()
+        return draw_arcs(self).svg() if self.heads else None
 
     def error(self, message: str) -> InputError:
         """An error that names this sentence's file and line."""

@@ -2,7 +2,7 @@
 
 import logging
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 from pcfg_torch.base_model import Model
@@ -44,7 +44,7 @@ class BracketReader:
         sentence = clean_annotation(with_inline_tree(sentence), cleaning)
         if sentence.tree is not None:
             known, tags = read_partial(sentence.tree, self.phrases)
-            own = tags if set(tags) != {FREE} else None
+            own: Sequence[str] | None = tags if set(tags) != {FREE} else None
             own = sentence.tags if self.model.settings.reads_tags and sentence.tags else own
             sentence = replace(sentence, tree=None, tags=own, known=known)
             self._warn_of_strangers(sentence, known)

@@ -15,6 +15,7 @@ _ADDED_KEYS = {
     "data.repeats": "all",
     "data.unlabelled": None,
     "data.partial": False,
+    "data.substitutes": 0,
     "teacher": None,
     "model.biases": None,
     "optimizer.parameter_groups": None,

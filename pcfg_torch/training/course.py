@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from itertools import chain
 
 from pcfg_torch.corpus import Sentence
+from pcfg_torch.corpus.substitution import substitutes
 from pcfg_torch.errors import InputError
 from pcfg_torch.training.annotation import Lessons, is_raw, is_whole
 from pcfg_torch.training.config.schema import Config
@@ -43,6 +44,13 @@ def make_course(
         were_some = splits["train"] or splits.get("unlabelled")
         remedy = "loosen data.train_min_length or data.train_max_length" if were_some else "set data.train"
         raise InputError(f"there are no training sentences; {remedy}")
+    if data.substitutes:
+        made = substitutes([each.tree for each in shown["train"] if each.tree], data.substitutes)
+        reporter.say(f"train: made {len(made):,} more trees by substitution")
+        read["train"], shown["train"] = (
+            [*read["train"], *made],
+            [*shown["train"], *(lessons(s, count=False) for s in made)],
+        )
     dev = [lessons(each, count=False) for each in within_training_lengths(splits["dev"], data)]
 
     def wants_teacher(sentence: Sentence) -> bool:

@@ -116,12 +116,10 @@ class Teachers:
             if not self.soft:
                 return found
         spans = [_span_tables(each, views[id(each)], self.labelled) for each in self.of_phrases]
-        arcs = _mean([each.model.arc_marginals(views[id(each)]) for each in self.of_heads])
-        tables = {
-            key: _mean([each[key] for each in spans if key in each], len(spans))
-            for own in spans
-            for key in own
-        }
+        by_arc = [each.model.arc_marginals(views[id(each)]) for each in self.of_heads]
+        arcs = _mean(by_arc, len(by_arc)) if by_arc else None
+        labels = dict.fromkeys(label for own in spans for label in own)
+        tables = {label: _mean([own[label] for own in spans if label in own], len(spans)) for label in labels}
         if not self.soft:
             return self._decoded(shown, tables.get(None), arcs)
         known = [_soft(tables, arcs, row, len(each)) for row, each in enumerate(shown)]
@@ -158,12 +156,8 @@ def _with_parse(sentence: Sentence, parse: Sentence) -> Sentence:
     )
 
 
-def _mean(tables: Sequence[Tensor], count: int | None = None) -> Tensor | None:
-    return (
-        torch.stack([each.float().cpu() for each in tables]).sum(0) / (count or len(tables))
-        if tables
-        else None
-    )
+def _mean(tables: Sequence[Tensor], count: int) -> Tensor:
+    return torch.stack([each.float().cpu() for each in tables]).sum(0) / count
 
 
 def _span_tables(teacher: Teacher, sentences: Sequence[Sentence], labelled: bool) -> dict[str | None, Tensor]:
@@ -186,6 +180,6 @@ def _soft(tables: dict[str | None, Tensor], arcs: Tensor | None, row: int, lengt
         key = label if label == NO_PHRASE or table.max() > _FAINT else None
         own[key] = own.get(key, 0) + table
     heads = None if arcs is None else arcs[row, :length, :length].clone()
-    total = sum(table.sum() for table in own.values()) if own else heads.sum()  # type: ignore[union-attr]
+    total = sum(float(table.sum()) for table in (own.values() if heads is None else [heads]))
     is_full = abs(total - (2 * length - 1 if own else length)) < 1e-3 * length
     return Known(span_marginals=own or None, arc_marginals=heads) if is_full else None

@@ -33,6 +33,7 @@ def smaller(config):
     small = {f"model.{key}": value for key, value in SMALL.items() if key in config.model}
     if config.model.get("encoder"):
         small |= {"model.encoder": encoders.folder(), "model.encoder_layers": None}
+    small |= {"training.mixed_precision": None, "data.substitutes": min(4, config.data.substitutes)}
     if config.teacher:
         own = [load_config(each.model_extra) for each in config.teacher]
         small["teacher"] = [

@@ -201,7 +201,7 @@ class Transformer(nn.Module):
         return vectors
 
     def _read(self, windows: Sequence[list[int]]) -> list[Float[Tensor, "pieces layers hidden"]]:
-        device, found = next(self.parameters()).device, {}
+        device, found = next(self.parameters()).device, dict[int, Tensor]()
         rows = [[*self._before, *each, *self._after] for each in windows]
         for group in batch_by_length(list(map(len, rows)), _PIECES_A_BATCH, cells=lambda length: length):
             for part in _of_like_length(group, rows):

@@ -77,7 +77,12 @@ def teacher_config(config: Config, index: int) -> Config | None:
 
 def within(run: Config, teacher: Config, changes: Mapping[str, Any]) -> Config:
     """A config that is handed a run's sentences, and works where the run does."""
-    data = {**{split: [] for split in SPLITS}, "split": None, "partial": False, "cleaning": run.data.cleaning}
+    data: dict[str, Any] = {
+        **{split: [] for split in SPLITS},
+        "split": None,
+        "partial": False,
+        "cleaning": run.data.cleaning,
+    }
     shared = {"data": teacher.data.model_copy(update=data), "device": run.device, "backend": run.backend}
     return teacher.model_copy(update={**shared, **changes})
 

@@ -67,6 +67,7 @@ class DataConfig(Section):
     unlabelled: Sources = []
     unlabelled_weight: float = Field(default=1.0, gt=0)
     partial: bool = False
+    substitutes: int = Field(default=0, ge=0)
     split: HeldOut | None = None
     format: str | None = None
     column: str | None = None

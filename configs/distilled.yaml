@@ -1,0 +1,27 @@
+# Brackets from raw text, with no tree at all but with a pretrained encoder. Several grammars are induced, a CRF over
+# the frozen encoder learns their average, and a second CRF learns from the first. It needs the extra transformers.
+#   pcfg train distilled data.unlabelled=text.txt data.dev=null data.test=null
+extends: encoder_crf
+model:
+  width: 64
+teacher:
+  - {extends: neural}
+  - {extends: neural}
+  - {extends: holographic}
+  - {extends: simple}
+data:
+  train: null
+  unlabelled:
+    - ${PCFG_DATA}/treebank/combined/wsj_{0001..0159}.mrg
+    - ${PCFG_DATA}/ud_en_ewt
+  cleaning: {remove_punctuation: true, lowercase: true, normalize_numbers: true}
+  train_min_length: 2
+  train_max_length: 40
+training:
+  learn_from: []
+  rounds: 2
+  epochs: 2
+evaluation:
+  protocol: kim2019
+  decoder: mbr
+output: runs/distilled
