@@ -7,6 +7,7 @@ model:
   layers: 1
   dropout: 0.4
   word_dropout: 0.1
+optimizer: {lr: 0.003}
 data:
   train:
     path: ${PCFG_DATA}/treebank/combined/wsj_{0001..0159}.mrg

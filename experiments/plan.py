@@ -11,7 +11,7 @@ import yaml
 from experiments.report import Report
 from pcfg_torch.corpus import ReadCounts, Sentence
 from pcfg_torch.errors import InputError
-from pcfg_torch.training import Config, Run, load_config, train
+from pcfg_torch.training import Callback, Config, Run, load_config, train
 from pcfg_torch.training.config.schema import SPLITS
 from pcfg_torch.training.splits import read_split
 
@@ -38,10 +38,10 @@ class Plan:
             self._corpora[key] = read_split(config.data, split, ReadCounts())
         return self._corpora[key]
 
-    def train(self, config: Config, **given: Sequence[Sentence]) -> Run:
+    def train(self, config: Config, callbacks: Sequence[Callback] = (), **given: Sequence[Sentence]) -> Run:
         """Train in memory. A split that is `given` replaces the config's."""
         data = {split: given[split] if split in given else self.sentences(config, split) for split in SPLITS}
-        run = train(config, data=data)
+        run = train(config, data=data, callbacks=callbacks)
         print(f"trained {config.model['kind']} in {run.metrics['seconds']:.1f} s", file=sys.stderr)
         return run
 

@@ -47,12 +47,14 @@ CHOSEN = {
     "Rules": ["rules.Rules", "DenseRules", "LowRankRules", "SimpleRules", "SparseRules"],
     "Models": [
         "models.Model build describe restore word_axes stages encode forward loss gold score parse nbest annotate"
-        " span_marginals labelled_marginals symbols export language_model sample scores_are_probabilities",
+        " span_marginals labelled_marginals arc_marginals symbols export language_model sample"
+        " scores_are_probabilities",
         "models.Settings reads_tags supervision default_protocol",
         "models.Batch pad",
         "models.Stage",
         "models.Data",
         "models.Table",
+        "models.PretrainedEncoder",
         "PCFG start_from",
         "models.GrammarModel from_grammar normalize",
         "Ensemble",
@@ -78,6 +80,7 @@ CHOSEN = {
         "parse",
         "nbest",
         "score",
+        "entropy",
         "inference.span_marginals",
         "inference.labelled_marginals",
         "inside_outside",
@@ -93,6 +96,7 @@ CHOSEN = {
     ],
     "Corpora": [
         "corpus.read",
+        "corpus.Known",
         "split_sentences",
         "corpus.write",
         "corpus.Cleaning",

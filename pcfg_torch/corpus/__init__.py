@@ -3,6 +3,7 @@
 from pcfg_torch.corpus.batching import batch_by_length
 from pcfg_torch.corpus.cleaning import Cleaning, clean
 from pcfg_torch.corpus.formats import Formatter, format_sentence
+from pcfg_torch.corpus.known import Known
 from pcfg_torch.corpus.reading import ReadCounts, read
 from pcfg_torch.corpus.restoring import flat_tree, restore
 from pcfg_torch.corpus.sentence import Sentence
@@ -14,6 +15,7 @@ from pcfg_torch.corpus.writing import write
 __all__ = [
     "Cleaning",
     "Formatter",
+    "Known",
     "ReadCounts",
     "Sentence",
     "Statistics",

@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Collection, Container, Iterable, Sequence
 from dataclasses import replace
+from functools import cached_property
 from typing import Any
 
 from pcfg_torch.corpus import Sentence
@@ -42,63 +43,65 @@ class Lessons:
         self.use = {*self.own, *["tags"] * bool(self.own and model.takes_tags)} if use is None else set(use)
         self.used: Counter[str] = Counter()
         self.left: Counter[str] = Counter()
-        self._train, self._phrases = train, None if "tree" in self.own else _EveryLabel()
+        self._train = train
 
     def __call__(
         self, sentence: Sentence, use: Collection[str] | None = None, count: bool = True
     ) -> Sentence:
-        use, tree, source = self.use if use is None else use, sentence.tree, sentence.original or sentence
-        if not (tree or sentence.tags or sentence.heads or source.some_heads or sentence.known):
+        use, source = self.use if use is None else use, sentence.original or sentence
+        if not (sentence.tree or sentence.tags or sentence.heads or source.some_heads or sentence.known):
             return visible(sentence, ())
-        names, tags = set[str](), sentence.tags
-        known = sentence.known if sentence.known and not tree else Known()
-        is_partial = tree is not None and sentence.known is not None
-        if tree and is_partial and "tree" in use:
-            known, own_tags = read_partial(tree, self.phrases())
-            tags = tags if self.settings.reads_tags else own_tags if set(own_tags) != {FREE} else None
-            names |= {"tags"}
-        elif tree and "tree" in use:
-            names, known = ({"tree"}, known) if "tree" in self.own else (names, Known.of_whole(tree))
-        elif tree and "brackets" in use:
-            known = Known.of_brackets(tree)
+        names, known, tags = self._of_tree(sentence, use)
         if "heads" in use and sentence.heads and "heads" in self.own:
             names |= {"heads", "relations"}
         elif "heads" in use and sentence.heads:
             known = known._replace(heads=projective(sentence.heads))
         elif "heads" in use and source.some_heads:
-            names, known = (
-                names | {"relations"},
-                known._replace(heads=Known(heads=source.some_heads).within(sentence.kept).heads),
-            )
+            names |= {"relations"}
+            known = known._replace(heads=Known(heads=source.some_heads).within(sentence.kept).heads)
         if self.settings.reads_tags or ("tags" in use and "tree" not in names and not known.whole):
             names |= {"tags"}
         if count:
-            has = {
-                "partial trees" if is_partial else "trees": (tree, "tree" in use),
-                "heads": (sentence.heads, "heads" in use),
-                "partial heads": (source.some_heads, "heads" in use),
-                "tags": (not tree and sentence.tags, "tags" in names),
-                "constraints": (not tree and sentence.known, True),
-            }
-            for name in (name for name, (present, _) in has.items() if present):
-                is_bracketed = name.endswith("trees") and not has[name][1] and "brackets" in use
-                (self.used if has[name][1] or is_bracketed else self.left)[
-                    "brackets" if is_bracketed else name
-                ] += 1
-                self.left["labels"] += is_bracketed
-            self.used["tags"] += bool(tree and self.settings.reads_tags)
+            self._count(sentence, use, "tags" in names)
         shown = visible(sentence, names)
-        return (
-            shown
-            if shown.known is None and not known and tags == sentence.tags
-            else replace(shown, known=known or None, tags=tags if "tags" in names else None)
-        )
+        if shown.known is None and not known and tags == sentence.tags:
+            return shown
+        return replace(shown, known=known or None, tags=tags if "tags" in names else None)
 
-    def phrases(self) -> Container[str]:
+    def _of_tree(
+        self, sentence: Sentence, use: Collection[str]
+    ) -> tuple[set[str], Known, Sequence[str] | None]:
+        """The fields to show, the constraint, and the tags."""
+        tree, tags = sentence.tree, sentence.tags
+        if tree is None:
+            return set(), sentence.known or Known(), tags
+        if "tree" not in use:
+            return set(), Known.of_brackets(tree) if "brackets" in use else Known(), tags
+        if sentence.known is None:
+            return ({"tree"}, Known(), tags) if "tree" in self.own else (set(), Known.of_whole(tree), tags)
+        known, some = read_partial(tree, self._phrases if "tree" in self.own else _EveryLabel())
+        return {"tags"}, known, tags if self.settings.reads_tags else some if set(some) != {FREE} else None
+
+    @cached_property
+    def _phrases(self) -> Container[str]:
         """The labels that the training trees have above anything but one word."""
-        if self._phrases is None:
-            self._phrases = {span[0] for each in self._train if each.tree for span in each.tree.spans()}  # type: ignore[assignment]
-        return self._phrases  # type: ignore[return-value]
+        return {span[0] for each in self._train if each.tree for span in each.tree.spans()}
+
+    def _count(self, sentence: Sentence, use: Collection[str], shows_tags: bool) -> None:
+        def tally(name: str, is_used: bool) -> None:
+            (self.used if is_used else self.left)[name] += 1
+
+        if sentence.tree and "brackets" in use and "tree" not in use:
+            tally("brackets", True)
+            tally("labels", False)
+        elif sentence.tree:
+            tally("trees" if sentence.known is None else "partial trees", "tree" in use)
+        elif sentence.known:
+            tally("constraints", True)
+        if sentence.heads or (sentence.original or sentence).some_heads:
+            tally("heads" if sentence.heads else "partial heads", "heads" in use)
+        if sentence.tags and (not sentence.tree or self.settings.reads_tags):
+            tally("tags", shows_tags)
 
     def summary(self, raw: int, taught: int, dropped: int) -> str:
         """How many sentences gave each kind of annotation, and how many had a kind that was left."""

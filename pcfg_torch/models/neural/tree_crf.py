@@ -124,8 +124,12 @@ class TreeCRF(CRF):
         return super().charts(sentences)
 
     def parse(self, sentences: Sequence[Sentence], decoder: str | None = None) -> list[Sentence | None]:
+        """The decoder `mbr` counts the helper like any label, or unlikely phrases would take its place."""
+        charts = (chart for _, chart in self.charts(sentences))
         found = (
-            tree for _, chart in self.charts(sentences) for tree in getattr(chart, decoder or "viterbi")()
+            tree
+            for chart in charts
+            for tree in (_most_expected(chart) if decoder == "mbr" else chart.viterbi())
         )
         return [
             tree and self.annotate(each, tree)
@@ -185,6 +189,11 @@ class TreeCRF(CRF):
 
     def annotate(self, sentence: Sentence, structure: SpanTree) -> Sentence:
         return replace(sentence, tree=structure.to_treebank(sentence.words, self.labels, sentence.tags))
+
+
+def _most_expected(chart: SpanChart) -> list[SpanTree | None]:
+    marginals = chart.labelled_marginals.detach()
+    return SpanChart(marginals.masked_fill(marginals <= 0, -math.inf), chart.lengths).viterbi()
 
 
 def _summed(chart: SpanChart, trees: Sequence[SpanTree | None]) -> Float[Tensor, " batch"]:
