@@ -4,11 +4,12 @@
 extends: encoder_crf
 model:
   width: 64
+  dropout: 0.6 # The less the student can copy, the more of its teachers' mistakes it leaves.
+  word_dropout: 0.2
+optimizer: {weight_decay: 0}
 teacher:
   - {extends: neural}
   - {extends: neural}
-  - {extends: holographic}
-  - {extends: simple}
 data:
   train: null
   unlabelled:

@@ -4,10 +4,12 @@ model:
   encoder: google-bert/bert-base-cased
   width: 192
   layers: 1
-optimizer: {lr: 0.002, betas: [0.9, 0.99]}
+  dropout: 0.25
+  word_dropout: 0.1
+optimizer: {kind: adamw, lr: 0.002, betas: [0.9, 0.99], weight_decay: 0.1}
 data:
   train_max_length: 60
 training:
-  epochs: 14
+  epochs: 12
   batch_size: 16
 output: runs/encoder_crf

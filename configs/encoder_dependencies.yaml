@@ -4,11 +4,12 @@ extends: encoder_crf
 model:
   kind: dependency_crf
 data:
-  train: ${PCFG_DATA}/ud_en_ewt/*train*
-  dev: ${PCFG_DATA}/ud_en_ewt/*dev*
-  test: ${PCFG_DATA}/ud_en_ewt/*test*
+  train: ${PCFG_DATA}/ud_en_ewt/en_ewt-ud-train.conllu
+  dev: ${PCFG_DATA}/ud_en_ewt/en_ewt-ud-dev.conllu
+  test: ${PCFG_DATA}/ud_en_ewt/en_ewt-ud-test.conllu
 training:
-  epochs: 8
+  epochs: 6
+  batch_size: 32
 evaluation:
   protocol: klein2004
 output: runs/encoder_dependencies

@@ -4,17 +4,16 @@
 extends: encoder_crf
 model:
   width: 128
-  layers: 1
   dropout: 0.4
-  word_dropout: 0.1
-optimizer: {lr: 0.003}
+optimizer: {lr: 0.003, weight_decay: 0}
 data:
   train:
     path: ${PCFG_DATA}/treebank/combined/wsj_{0001..0159}.mrg
     sample: 50
   unlabelled: ${PCFG_DATA}/treebank/combined/wsj_{0001..0159}.mrg
+  substitutes: 1500
 training:
   epochs: 1000
-  max_steps: 400
-  batch_size: 16
+  max_steps: 600 # in each round, whatever the number of sentences
+  distil: parses # A model learns little from its own marginals.
 output: runs/few_trees
