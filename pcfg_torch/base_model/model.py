@@ -9,7 +9,7 @@ from __future__ import annotations
 import functools
 import itertools
 import math
-from collections.abc import Container, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import pydantic
@@ -301,7 +301,7 @@ class Model(nn.Module):
         names = self.symbols()
         return [self.labels_of(names[symbol]) for symbol in origins(chart)]
 
-    def phrase_labels(self) -> Container[str]:
+    def phrase_labels(self) -> Collection[str]:
         """Those that a partial tree may have right above a word without their being its tag."""
         names = self.symbols()
         return (

@@ -39,7 +39,8 @@ def agreeing(chart: BaseChart[Any], known: Sequence[Known], labels: Callable[[],
     spans = [[span[1:] for span in each.brackets] for each in known]
     like = chart._zeros(shape[0], shape[1] - 1)
     crossing = inputs.span_weights(None, spans, None, chart.lengths, like, 1)["span_scores"]
-    chart = _added(chart, "span_scores", crossing)
+    if any(end - start > 1 for each in spans for start, end in each):  # Span weights may slow a chart.
+        chart = _added(chart, "span_scores", crossing)
     if (by_symbol := labels()) is None:
         return chart
     demands, table = _demands(chart, known, by_symbol, shape)

@@ -80,7 +80,7 @@ def draw(
     if given_brackets and model_path is None:
         raise InputError("--given-brackets binds a model's parses; give --model MODEL")
     model = None if model_path is None else loading.model(model_path)
-    chosen = (each for _, each in _choose(reading.sentences(model, model is None or given_brackets), numbers))
+    chosen = (each for _, each in _choose(reading.sentences(model, model is None, given_brackets), numbers))
     if model is None:
         pictures = (_picture(sentence, kind, confidence) for sentence in chosen)
     elif kind == "marginals":

@@ -110,21 +110,21 @@ class Reading:
             **settings,
         )
 
-    def sentences(self, model: pt.models.Model | None, annotated: bool = False) -> Iterator[Sentence]:
+    def sentences(self, model: pt.models.Model | None, annotated: bool = False, partial: bool = False) -> Iterator[Sentence]:
         """Divided as the model's training text was, with blank lines, so that output lines up with input."""
         tokenize = self.tokenizer or (None if model is None else model.cleaning.tokenize)
         vocabulary = getattr(model, "vocabulary", None)
         return self.read(
-            Cleaning(tokenize=tokenize), keep_empty=True, vocabulary=vocabulary, annotated=annotated
+            Cleaning(tokenize=tokenize), keep_empty=True, vocabulary=vocabulary, annotated=annotated or partial, partial=partial
         )
 
     def with_columns(
-        self, model: pt.models.Model, annotated: bool = False
+        self, model: pt.models.Model, annotated: bool = False, partial: bool = False
     ) -> tuple[Iterable[Sentence], list[Mapping[str, str]]]:
         """`sentences`, and each one's other columns. A table is read whole, as any row may bring a new name."""
         if self.column is None:
-            return self.sentences(model, annotated), []
-        sentences = list(self.sentences(model, annotated))
+            return self.sentences(model, annotated, partial), []
+        sentences = list(self.sentences(model, annotated, partial))
         return sentences, [sentence.columns or {} for sentence in sentences]
 
 

@@ -72,7 +72,6 @@ def parse(
         "given_brackets": given_brackets,
         "max_length": max_length,
     }
-    annotated = given_tags or given_brackets
     if nbest and (confidence or by_entropy):
         raise InputError(
             "--nbest gives each analysis its posterior; it takes no --confidence or --by-entropy"
@@ -83,7 +82,7 @@ def parse(
     if not (nbest or by_entropy or (confidence and to != "json")):
         spell, parses = (
             corpus.Formatter(to),
-            options.with_heads(run(reading.sentences(model, annotated)), head_rules),
+            options.with_heads(run(reading.sentences(model, given_tags, given_brackets)), head_rules),
         )
         for sentence in counted(parses, "parsed", beside_output=True):
             print(spell(sentence), end="")
@@ -91,7 +90,7 @@ def parse(
     if to not in ("brackets", "tagged", "json", "conllu"):
         flag = "--nbest" if nbest else "--by-entropy" if by_entropy else "--confidence"
         raise InputError(f"{flag} writes brackets, tagged, conllu or json, not {to}")
-    sentences, carried = reading.with_columns(model, annotated)
+    sentences, carried = reading.with_columns(model, given_tags, given_brackets)
     if nbest:
         ranked = counted(
             pt.nbest(model, sentences, nbest, **asked, **reading.ahead), "parsed", beside_output=True
@@ -167,7 +166,7 @@ def score(
     It is -inf where there is no parse, and nan for a sentence that is too long to try.
     """
     model = loading.model(model_path)
-    sentences, carried = reading.with_columns(model, given_tags or given_brackets)
+    sentences, carried = reading.with_columns(model, given_tags, given_brackets)
     sentences = iter(sentences)
     first = [] if reading.is_typed else list(islice(sentences, _TINY_INPUT + 1))
     given: dict[str, Any] = {"given_tags": given_tags, "given_brackets": given_brackets}

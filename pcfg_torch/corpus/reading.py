@@ -10,6 +10,8 @@ from pcfg_torch.corpus.escapes import plain_brackets
 from pcfg_torch.corpus.formats import find_format
 from pcfg_torch.corpus.formats.discontinuous import DISCONTINUOUS
 from pcfg_torch.corpus.formats.file import Notes
+from pcfg_torch.corpus.formats.file import attempt
+from pcfg_torch.corpus.formats.partial import as_partial
 from pcfg_torch.corpus.formats.judging import Context
 from pcfg_torch.corpus.opening import Opener
 from pcfg_torch.corpus.punctuation import Marks
@@ -56,6 +58,7 @@ def read(
     split_sentences: bool = False,
     vocabulary: Container[str] | None = None,
     annotated: bool = False,
+    partial: bool = False,
     dependencies: Source | None = None,
     skip_bad: bool = False,
     keep_empty: bool = False,
@@ -71,6 +74,7 @@ def read(
         split_sentences: take plain text for running text, and cut it into sentences and words with `offsets`.
         vocabulary: a model's words, which settle a file that could be text or annotated.
         annotated: take such a file for annotated, where text would be of no use.
+        partial: trees are not whole, and lines of text may have some brackets among their words.
         dependencies: dependency files of the same sentences, whose heads are joined to them.
         skip_bad: skip malformed sentences, and do not stop at the first.
         keep_empty: also yield blank lines of text and sentences with no word left, to align output.
@@ -80,10 +84,14 @@ def read(
     if format is not None:
         find_format(format)
     tally, notes = ReadCounts() if counts is None else counts, Notes()
-    context = Context(knows=_knowing(vocabulary, cleaning), annotated=annotated)
+    context = Context(knows=_knowing(vocabulary, cleaning), annotated=annotated, partial=partial)
     opener = Opener(format, encoding, column, context, max_depth, notes)
     items: Iterable[Sentence | InputError] = opener.read(source)
     tokenizer, rest = cleaning.tokenize if cleaning else None, cleaning
+    if partial and split_sentences:
+        raise InputError("brackets are given for one sentence a line, so the text cannot be split into sentences")
+    if partial:
+        items = (each for item in items for each in (attempt(as_partial, item) if isinstance(item, Sentence) else [item]))
     if format is None and tokenizer is None:
         items = warn_if_untokenized(items, only_unspaced=split_sentences)
     if split_sentences:

@@ -12,6 +12,7 @@ from typing import Any, Literal, Self, TypeVar
 from pcfg_torch.corpus.escapes import SPACE
 from pcfg_torch.corpus.sentence import Sentence
 from pcfg_torch.corpus.splitting import sentence_ends, sentence_spans
+from pcfg_torch.corpus.tree import Tree
 
 Item = TypeVar("Item")
 Span = tuple[int, int]
@@ -98,13 +99,16 @@ def _characters(words: Sequence[str]) -> Iterator[tuple[str, int, int]]:
 
 def tokenize(sentence: Sentence, tokenizer: Tokenizer) -> Sentence:
     """Divide plain text into words as the Penn Treebank does, or into characters with their accents."""
-    if sentence.tags or sentence.tree or sentence.heads or sentence.original is not None:
+    is_whole_tree = sentence.tree and sentence.known is None
+    if sentence.tags or is_whole_tree or sentence.heads or sentence.original is not None:
         return sentence
     tokens = list((_words if tokenizer == "words" else _characters)(sentence.words))
     words, before = [token for token, _, _ in tokens], sentence.offsets
-    if before is None:
+    if before is None and sentence.tree is None:
         return replace(sentence, words=words)
     starts = [0, *accumulate(len(word) + 1 for word in sentence.words)]
+    if sentence.tree is not None or before is None:
+        return _with_divided_leaves(sentence, [(bisect_right(starts, start) - 1, token) for token, start, _ in tokens])
 
     def place(start: int, end: int) -> Span:
         index = bisect_right(starts, start) - 1
@@ -115,6 +119,19 @@ def tokenize(sentence: Sentence, tokenizer: Tokenizer) -> Sentence:
 
     offsets = Offsets((place(start, end) for _, start, end in tokens), getattr(before, "file", None))
     return replace(sentence, words=words, offsets=offsets)
+
+
+def _with_divided_leaves(sentence: Sentence, tokens: Sequence[tuple[int, str]]) -> Sentence:
+    """A partial tree is text too. Each token comes with the place of the word that it was cut from."""
+    by_word: list[list[str]] = [[] for _ in sentence.words]
+    for place, token in tokens:
+        by_word[place].append(token)
+
+    def divide(node: Tree, children: list[Any]) -> Tree:
+        return Tree(node.label, [x for c in children for x in (by_word[int(c)] if isinstance(c, str) else [c])])
+
+    numbered = sentence.tree and sentence.tree.map_words(lambda place, _: str(place))
+    return replace(sentence, words=[token for _, token in tokens], tree=numbered and numbered.fold(divide))
 
 
 def treebank_spelling(word: str, opens: bool) -> str:

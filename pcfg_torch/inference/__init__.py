@@ -9,10 +9,11 @@ import torch
 from pcfg_torch.base_model import Model, Parse
 from pcfg_torch.chart.cky.chains import label_tables
 from pcfg_torch.corpus import Sentence, Tree, clean, restore
+from pcfg_torch.corpus.cleaning import clean_annotation
 from pcfg_torch.corpus.escapes import split_words
 from pcfg_torch.drawing.tables import InsideOutside
 from pcfg_torch.errors import InputError
-from pcfg_torch.inference.given import BracketReader
+from pcfg_torch.inference.given import BracketReader, with_tags_as_brackets
 from pcfg_torch.inference.runner import Failures, Runner, visible
 from pcfg_torch.spelling import suggestion
 
@@ -53,7 +54,7 @@ def parse(
     """
     runner = Runner(model, given_tags, max_length, window, failures or Failures())
     pairs = runner.parse(
-        _cleaned(model, sentences, given_brackets), choose_decoder(model, decoder), confidence
+        _cleaned(model, sentences, given_brackets, given_tags), choose_decoder(model, decoder), confidence
     )
     return (restore(sentence, predicted) for sentence, predicted in pairs)
 
@@ -77,7 +78,7 @@ def nbest(
     )
     return (
         [each._replace(sentence=restore(sentence, each.sentence)) for each in parses]
-        for sentence, parses in runner.nbest(_cleaned(model, sentences, given_brackets), k)
+        for sentence, parses in runner.nbest(_cleaned(model, sentences, given_brackets, given_tags), k)
     )
 
 
@@ -96,7 +97,7 @@ def score(
     Unless `model.scores_are_probabilities`, it is only the log of the summed weight of its parses.
     """
     runner = Runner(model, given_tags, max_length, window, failures or Failures())
-    return runner.score(_cleaned(model, sentences, given_brackets))
+    return runner.score(_cleaned(model, sentences, given_brackets, given_tags))
 
 
 def entropy(
@@ -109,7 +110,7 @@ def entropy(
 ) -> Iterator[float]:
     """How unsure the model is of each sentence's derivation, in nats; `nan` with no parse or if too long."""
     runner = Runner(model, given_tags, max_length, _WINDOW, Failures(), warn=False)
-    return runner.entropy(_cleaned(model, sentences, given_brackets))
+    return runner.entropy(_cleaned(model, sentences, given_brackets, given_tags))
 
 
 def span_marginals(model: Model, sentence: SentenceLike) -> tuple[Sequence[str], torch.Tensor]:
@@ -179,12 +180,15 @@ def choose_decoder(model: Model | type[Model], decoder: str | None) -> str:
 
 
 def _cleaned(
-    model: Model, sentences: Iterable[SentenceLike], given_brackets: bool = False
+    model: Model, sentences: Iterable[SentenceLike], given_brackets: bool = False, given_tags: bool = False
 ) -> Iterator[Sentence]:
     if isinstance(sentences, str | Sentence | Tree):
         raise TypeError("expected several sentences; put a single one in a list")
     if given_brackets:
         return map(BracketReader(model), map(as_sentence, sentences))
+    if given_tags and "tree" in model.outputs and not (model.takes_tags or model.settings.reads_tags):
+        bare = (clean_annotation(as_sentence(each), model.cleaning) for each in sentences)
+        return (clean(with_tags_as_brackets(each), model.cleaning) for each in bare)
     return (clean(as_sentence(each), model.cleaning) for each in sentences)
 
 

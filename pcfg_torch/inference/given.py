@@ -1,33 +1,19 @@
 """Brackets that a user gives with a sentence, and which of them a model cannot have together."""
 
 import logging
-import re
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 from pcfg_torch.base_model import Model
-from pcfg_torch.corpus import Sentence, Tree
+from pcfg_torch.corpus import Sentence
 from pcfg_torch.corpus.cleaning import clean_annotation, clean_words
+from pcfg_torch.corpus.formats.partial import as_partial
 from pcfg_torch.corpus.known import FREE, UNLABELLED, Known, Span, read_partial
 from pcfg_torch.errors import InputError
 
 _log = logging.getLogger(__name__)
 
-_opens_bracket = re.compile(r"\([^\s()]").match
 _SHOWN_WORDS = 6
-
-
-def with_inline_tree(sentence: Sentence) -> Sentence:
-    """Text with some brackets among its words, `I saw (NP the man)`, as a tree."""
-    if sentence.tree is not None or not any(map(_opens_bracket, sentence.words)):
-        return sentence
-    try:
-        tree = Tree.parse(f"({UNLABELLED} {' '.join(sentence.words)})")
-    except InputError:
-        raise sentence.error(
-            "cannot read the given brackets; balance them, and spell ( as a word -LRB-"
-        ) from None
-    return replace(sentence, words=tree.words(), tags=None, tree=tree, offsets=None)
 
 
 class BracketReader:
@@ -41,7 +27,7 @@ class BracketReader:
 
     def __call__(self, sentence: Sentence) -> Sentence:
         cleaning = self.model.cleaning
-        sentence = clean_annotation(with_inline_tree(sentence), cleaning)
+        sentence = clean_annotation(as_partial(sentence), cleaning)
         if sentence.tree is not None:
             known, tags = read_partial(sentence.tree, self.phrases)
             own: Sequence[str] | None = tags if set(tags) != {FREE} else None
@@ -61,6 +47,12 @@ class BracketReader:
                 _log.warning("%s", sentence.error(message))
 
 
+def with_tags_as_brackets(sentence: Sentence) -> Sentence:
+    """For a model whose only tags are its symbols: those that it has steer it, and all are written into its tree."""
+    tags = [(tag, place, place + 1) for place, tag in enumerate(sentence.tags or ()) if tag != FREE]
+    return replace(sentence, tree=None, known=Known(tags)) if tags else sentence
+
+
 def conflict(sentence: Sentence, parses: Callable[[Sentence], bool], tags: bool) -> str | None:
     """Names a set of constraints that leaves no parse, though any fewer would. None if they are not to blame."""
     brackets = list(sentence.known.brackets) if sentence.known else []
@@ -73,7 +65,7 @@ def conflict(sentence: Sentence, parses: Callable[[Sentence], bool], tags: bool)
         known = Known([span for span, is_tag in chosen if not is_tag])
         return parses(replace(sentence, tags=own if tags else sentence.tags, known=known))
 
-    if not given or not hold([]):
+    if not given or hold(given) or not hold([]):
         return None
     for each in list(given):
         if not hold(fewer := [other for other in given if other is not each]):

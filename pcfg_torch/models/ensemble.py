@@ -50,6 +50,9 @@ class Ensemble(Model):
     def span_marginals(self, sentences: Sequence[Sentence]) -> Float[Tensor, "batch start end"]:
         return torch.stack([each.span_marginals(sentences).float() for each in self.members]).mean(0)
 
+    def phrase_labels(self) -> set[str]:
+        return {label for each in self.members for label in each.phrase_labels()}
+
     def arc_marginals(self, sentences: Sequence[Sentence]) -> Float[Tensor, "batch head dependent"]:
         return torch.stack([each.arc_marginals(sentences).float() for each in self.members]).mean(0)
 

@@ -11,8 +11,6 @@ from pcfg_torch.corpus.known import FREE, Known, projective, read_partial
 from pcfg_torch.inference import visible
 from pcfg_torch.models import Model
 
-PARTIAL = Known()  # As the `known` of a sentence with a tree, it says that the tree is not whole.
-
 
 def learnable(model: type[Model], settings: Any) -> list[str]:
     """What `training.learn_from` may name."""
@@ -43,7 +41,7 @@ class Lessons:
         self.use = {*self.own, *["tags"] * bool(self.own and model.takes_tags)} if use is None else set(use)
         self.used: Counter[str] = Counter()
         self.left: Counter[str] = Counter()
-        self._train = train
+        self._train, self._is_crf = train, bool(model.discriminative)
 
     def __call__(
         self, sentence: Sentence, use: Collection[str] | None = None, count: bool = True
@@ -76,7 +74,13 @@ class Lessons:
         if tree is None:
             return set(), sentence.known or Known(), tags
         if "tree" not in use:
-            return set(), Known.of_brackets(tree) if "brackets" in use else Known(), tags
+            # A CRF would learn to put brackets anywhere, unless it were told that there are no others.
+            whole = self._is_crf and sentence.known is None
+            return (
+                set(),
+                Known.of_brackets(tree)._replace(whole=whole) if "brackets" in use else Known(),
+                tags,
+            )
         if sentence.known is None:
             return ({"tree"}, Known(), tags) if "tree" in self.own else (set(), Known.of_whole(tree), tags)
         known, some = read_partial(tree, self._phrases if "tree" in self.own else _EveryLabel())
@@ -100,13 +104,17 @@ class Lessons:
             tally("constraints", True)
         if sentence.heads or (sentence.original or sentence).some_heads:
             tally("heads" if sentence.heads else "partial heads", "heads" in use)
-        if sentence.tags and (not sentence.tree or self.settings.reads_tags):
+        if sentence.tags and (
+            not sentence.tree or self.settings.reads_tags or (shows_tags and "tree" not in use)
+        ):
             tally("tags", shows_tags)
 
-    def summary(self, raw: int, taught: int, dropped: int) -> str:
+    def summary(self, raw: int, taught: int, dropped: int, by_teachers: Iterable[str]) -> str:
         """How many sentences gave each kind of annotation, and how many had a kind that was left."""
         used = _listed([*self.used.items(), ("raw text", raw), ("raw text, parsed by teachers", taught)])
-        return f"used {used}; left {_listed([*self.left.items(), ('raw text', dropped)])}"
+        line = f"used {used}; left {_listed([*self.left.items(), ('raw text', dropped)])}"
+        more = ", ".join(sorted({*by_teachers} - self.used.keys()))
+        return f"{line}; its teachers used {more}" if more else line
 
 
 class _EveryLabel:

@@ -24,6 +24,7 @@ class Course:
     taught: Sequence[Part]
     dev: Sequence[Sentence]
     annotation: str
+    used: Sequence[str]  # the kinds that it names, by the model or its teachers
 
 
 def make_course(
@@ -95,9 +96,10 @@ def make_course(
     raw = sum(
         is_raw(each) and not (each.tags and "tags" in lessons.use) for each in sentences_of(taught or parts)
     )
-    line = lessons.summary(raw, annotated, dropped)
+    by_teachers = [kind for each in teachers for kind in each.used]
+    line = lessons.summary(raw, annotated, dropped, by_teachers)
     reporter.say(f"annotation: {line}")
-    return Course(parts, taught, dev, line)
+    return Course(parts, taught, dev, line, sorted({*lessons.used, *by_teachers}))
 
 
 def sentences_of(parts: Sequence[Part]) -> Sequence[Sentence]:

@@ -333,6 +333,7 @@ class Trial:
     def _dev_figures(self, dev: Totals, learner: Learner) -> Figures:
         # A tree's probability given its words says nothing of how likely the words are.
         of_words = learner.objective != "gold" or self.model.known_generative or "nll" in dev.terms
+        of_words = of_words and not any(each.known for each in self.job.dev)
         corpus = dev.of_corpus() if of_words and self.model.scores_are_probabilities else {}
         figures = dev.figures() | {key: corpus[key] for key in corpus if "likelihood" not in key}
         figures |= {"skipped": dev.skipped}

@@ -1,6 +1,7 @@
 """From a config to a trained, scored and saved model."""
 
 import hashlib
+import logging
 import time
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import ExitStack
@@ -15,6 +16,7 @@ import torch
 from pcfg_torch.corpus import Cleaning, Sentence, clean
 from pcfg_torch.corpus.cleaning import cleaning_of
 from pcfg_torch.errors import InputError
+from pcfg_torch.files import write_file
 from pcfg_torch.inference import SentenceLike, as_sentence
 from pcfg_torch.kernels import dispatch
 from pcfg_torch.models import Model
@@ -35,6 +37,10 @@ from pcfg_torch.training.seeds import own_random_state, seed_all
 from pcfg_torch.training.splits import Splits, files_of, rare_collection, read_splits
 from pcfg_torch.training.summaries import MEASURES, format_metrics
 from pcfg_torch.training.teachers import Teacher
+
+_log = logging.getLogger(__name__)
+
+_ROUND_SEED = 1000  # added for each earlier round, so that no student starts as its teacher did
 
 
 @dataclass(frozen=True, repr=False)
@@ -119,8 +125,8 @@ def fit(
     """
     section = {"kind": kind_of(type(model)), **model.settings.model_dump()}
     config = load_config({"model": section, "optimizer": optimizer, "training": training, "seed": seed})
-    if config.training.restarts > 1:
-        raise InputError("restarts build new models; use train(config, data=...) for them")
+    if config.training.restarts > 1 or (config.training.rounds or 1) > 1:
+        raise InputError("rounds and restarts build new models; use train(config, data=...) for them")
     splits = {"train": list(map(as_sentence, sentences)), "dev": list(map(as_sentence, dev))}
     if model.cleaning == Cleaning():
         model.cleaning = cleaning_of(splits["train"])
@@ -128,7 +134,7 @@ def fit(
         cleaned = {name: [clean(each, model.cleaning) for each in split] for name, split in splits.items()}
         splits = {name: [each for each in split if each.words] for name, split in cleaned.items()}
     with Reporter(progress=progress and distributed.rank() == 0) as reporter:
-        job = _job(config, splits, model.device, reporter, callbacks, lambda _: ())
+        job = _job(config, splits, model.device, reporter, callbacks, _no_teachers)
         Restarts(job, type(model), lambda: _ready(model, config, job)).run()
     return reporter.history
 
@@ -173,6 +179,7 @@ def _train(
         "baselines": {},
         "data": counts,
         "annotation": job.course.annotation,
+        "annotation_used": list(job.course.used),
         "files": files_of(splits),
         "device": str(device),
         "backend": dispatch.resolve(config.backend),
@@ -198,6 +205,14 @@ def _train(
     return trial.model, metrics
 
 
+def _no_teachers(has_raw_text: bool) -> list[Teacher]:
+    if has_raw_text:
+        _log.warning(
+            "raw text is left out, since this model needs a teacher for it; train(config, data=...) makes one"
+        )
+    return []
+
+
 def _teachers(
     config: Config,
     splits: Splits,
@@ -208,29 +223,36 @@ def _teachers(
 ) -> list[Teacher]:
     """Those that the config names; or after the first round, the model of the round before."""
 
-    def trained(own: Config, name: str) -> Model:
-        output = str(folder / TEACHERS_FOLDER / name) if (folder := config.folder()) else None
+    handed = {
+        split: splits[split] for split in ("train", "unlabelled")
+    }  # No teacher is fitted to dev or test.
+
+    def trained(own: Config, name: str, gives: str | None = None) -> Teacher:
         reporter.say(f"training the teacher {name}, of kind {own.model['kind']}")
-        # Dev and test stay out, so that no teacher is fitted to them.
-        sentences = {split: splits[split] for split in ("train", "unlabelled")}
-        return run(own.model_copy(update={"output": output}), data=sentences).model
+        folder, changes = (root := config.folder()) and root / TEACHERS_FOLDER / name, {}
+        if folder:  # Its config names no files, so only this tells whether it learned from these sentences.
+            note, digest = folder.with_suffix(".corpus"), _digest(chain(*handed.values()))
+            if note.exists() and note.read_bytes() != digest.encode():
+                changes = {"overwrite": True, "resume": False}
+        done = run(own.model_copy(update={"output": folder and str(folder)}), data=handed, **changes)
+        if folder:
+            distributed.in_first(lambda: write_file(note, digest))
+        return Teacher(done.model, gives, done.metrics["annotation_used"])
 
     rounds = config.training.rounds or (2 if has_raw_text and not config.teacher else 1)
     if rounds > 1:
-        earlier = config.training.model_copy(update={"rounds": rounds - 1, "choose_by": None})
-        seed = (
-            config.seed + 1000
-        )  # A student that starts as its teacher did learns its mistakes more readily.
-        return [
-            Teacher(
-                trained(within(config, config, {"training": earlier, "seed": seed}), f"round{rounds - 1}")
-            )
-        ]
+        earlier: dict[str, Any] = {"rounds": rounds - 1, "choose_by": None}
+        if (scheduler := config.training.scheduler) and scheduler.kind.endswith("ReduceLROnPlateau"):
+            earlier["scheduler"] = None
+        changes = {"training": config.training.model_copy(update=earlier), "seed": config.seed + _ROUND_SEED}
+        return [trained(within(config, config, changes), f"round{rounds - 1}")]
     teachers = []
     for index, entry in enumerate(config.teacher):
-        own = teacher_config(config, index)
-        model = trained(own, str(index + 1)) if own else load(expand(entry.run), device)
-        teachers.append(Teacher(model, entry.gives))
+        if own := teacher_config(config, index):
+            teachers.append(trained(own, str(index + 1), entry.gives))
+        else:
+            model = load(expand(entry.run), device)
+            teachers.append(Teacher(model, entry.gives, ["tags"] * model.settings.reads_tags))
     return teachers
 
 

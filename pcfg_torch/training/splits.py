@@ -13,13 +13,12 @@ from typing import Any
 
 from pcfg_torch.base_model import model_input
 from pcfg_torch.corpus import ReadCounts, Sentence, clean, read
+from pcfg_torch.corpus.formats.partial import as_partial
 from pcfg_torch.corpus.packing import pack
 from pcfg_torch.corpus.sources import MissingCorpusError
 from pcfg_torch.downloads import download_command
 from pcfg_torch.errors import InputError
 from pcfg_torch.inference import SentenceLike, as_sentence
-from pcfg_torch.inference.given import with_inline_tree
-from pcfg_torch.training.annotation import PARTIAL
 from pcfg_torch.training.config.schema import SPLITS, DataConfig, HeldOut, expand
 from pcfg_torch.training.reporting import Reporter
 
@@ -49,7 +48,7 @@ def read_splits(
             sentences = map(as_sentence, given[split])
             is_partial = data.partial and split == "train"
             splits[split] = _clean_given(
-                map(_as_partial, sentences) if is_partial else sentences, data, counts
+                map(as_partial, sentences) if is_partial else sentences, data, counts
             )
         elif split == "unlabelled" and not data.unlabelled:
             splits[split] = []
@@ -130,15 +129,12 @@ def read_split(
                 column=source.column or data.column,
                 encoding=source.encoding or data.encoding,
                 annotated=annotated,
+                partial=(data.partial and split == "train") if source.partial is None else source.partial,
                 dependencies=expand(source.dependencies),
                 skip_bad=data.skip_bad,
                 max_depth=data.max_depth,
                 counts=counts,
             )
-            if (data.partial and split == "train") if source.partial is None else source.partial:
-                found = (
-                    clean(_as_partial(each.original or each), data.cleaning_of(source)) for each in found
-                )
             first = len(sentences)
             found = pack(map(_without_offsets, found), first)
             while part := list(islice(found, 1000)):
@@ -170,11 +166,6 @@ def _without_offsets(sentence: Sentence) -> Sentence:
     """Those of tokenized text outweigh all the rest. No one else holds the sentence yet."""
     object.__setattr__(sentence if sentence.original is None else sentence.original, "offsets", None)
     return sentence
-
-
-def _as_partial(sentence: Sentence) -> Sentence:
-    sentence = with_inline_tree(sentence)
-    return replace(sentence, known=PARTIAL) if sentence.tree else sentence
 
 
 def within_training_lengths(sentences: Sequence[Sentence], data: DataConfig) -> list[Sentence]:

@@ -24,10 +24,14 @@ _FAINT = 1e-3  # A label that is nowhere likelier than this in a sentence counts
 
 @dataclass(frozen=True)
 class Teacher:
-    """`gives` narrows it to "brackets", without labels, or to "heads"."""
+    """`gives` narrows it to "brackets", without labels, or to "heads".
+
+    `used` are the kinds of annotation that it took from the student's corpus.
+    """
 
     model: Model
     gives: str | None = None
+    used: Sequence[str] = ()
 
     def has(self, output: str) -> bool:
         return output in self.model.outputs and self.gives in (None, {"tree": "brackets"}.get(output, output))

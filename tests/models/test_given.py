@@ -1,5 +1,6 @@
 """Given brackets and tags bind every parser, and confidence is the share of all its trees."""
 
+import json
 import math
 import random
 from dataclasses import replace
@@ -161,3 +162,32 @@ def test_crossing_arcs_are_lifted():
         order = draw.sample(range(1, 9), 8)
         heads = {word: draw.choice([0, *order[:place]]) for place, word in enumerate(order)}
         assert pt.HeadedTree.from_heads(projective([heads[word] for word in range(1, 9)])) is not None
+
+
+def test_an_induced_grammar_shows_given_tags_in_its_tree():
+    (parse,) = pt.parse(
+        stored("neural"), [Sentence(["the", "dog", "saw"], ["DT", "T1", None])], given_tags=True
+    )
+    assert parse.tree.tags()[:2] == ["DT", "T1"] and list(parse.tags) == parse.tree.tags()
+
+
+def test_the_commands(pcfg):
+    model, lines = (
+        FOLDER / "treebank.safetensors",
+        "(NP the dog) (VP saw a duck)\n\nKim saw (X a duck\nKim slept\n",
+    )
+    first, blank, last = pcfg(
+        "parse", model, "--given-brackets", "--confidence", "--skip-bad", stdin=lines
+    ).out.splitlines()
+    assert {"label": "VP", "start": 2, "end": 5, "probability": pytest.approx(1)} in json.loads(first)[
+        "brackets"
+    ]
+    assert json.loads(blank)["words"] == [] and json.loads(last)["posterior"] > 0.5
+    text = "Kim slept\nLee chased the small child in the park\n"
+    rows = [
+        line.split("\t")
+        for line in pcfg("parse", model, "--by-entropy", "--to", "brackets", stdin=text).out.splitlines()
+    ]
+    assert [row[0] for row in rows] == ["sentence", "2", "1"] and float(rows[1][2]) == pytest.approx(
+        float(rows[1][1]) / 8
+    )

@@ -121,7 +121,7 @@ def test_a_file_of_partial_trees_stands_beside_whole_ones(tmp_path):
     (tmp_path / "some.txt").write_text("(NP the dog) saw (X a (N cat))\nthe (ADJP big big) dog\n")
     files = [
         str(tmp_path / "whole.mrg"),
-        {"path": str(tmp_path / "some.txt"), "partial": True, "format": "text"},
+        {"path": str(tmp_path / "some.txt"), "partial": True},
     ]
     result = pt.train({"model": CRF, "data": {"train": files}, "training": {"epochs": 2}})
     assert result.metrics["annotation"] == "used trees (8), partial trees (2); left none"
@@ -208,3 +208,35 @@ def test_an_overconfident_crf_gets_a_temperature_that_suits_dev(tmp_path):
         losses.append(model.loss(dev)["brackets"].sum().item())
     assert fitted > 1 and losses[0] == min(losses)
     assert run(CRF, train, dev=train, training__epochs=60, optimizer__lr=0.05).model.temperature == 1
+
+
+def test_partial_text_is_tokenized_between_its_brackets(tmp_path):
+    (file := tmp_path / "some.txt").write_text(
+        "(NP The dog) (VP saw a cat).\nIt ran, (X far away).\nNo brackets.\n"
+    )
+    data = {"train": str(file), "partial": True, "cleaning": {"tokenize": "words"}}
+    result = pt.train({"model": NEURAL, "data": data, "training": {"epochs": 1, "learn_from": "brackets"}})
+    assert {"(", "NP", "ran,", "cat)."}.isdisjoint(result.model.vocabulary) and "," in result.model.vocabulary
+    assert result.metrics["annotation"] == "used brackets (2), raw text (1); left labels (2)"
+    (parse,) = pt.parse(result.model, ["It ran, (ADVP far away)."], given_brackets=True)
+    assert ("ADVP", 3, 5) in parse.tree.spans()
+
+
+def test_a_crf_learns_from_whole_brackets_that_there_are_no_others():
+    flat = of("(S (N a) (NP (N b) (N c) (N d)))")
+    model = run(CRF, flat, training__learn_from="brackets", training__epochs=40, optimizer__lr=0.05).model
+    assert next(pt.parse(model, ["a b c d"])).tree.spans() == [("X", 0, 4), ("X", 1, 4)]
+
+
+def test_the_line_names_what_only_a_teacher_or_a_tagger_took_from_trees():
+    result = run(CRF, teacher={"model": {"kind": "treebank"}}, training__learn_from=[])
+    assert result.metrics["annotation"].endswith("left trees (8); its teachers used trees")
+    assert run({"kind": "hmm"}).metrics["annotation"] == "used tags (8); left trees (8)"
+
+
+def test_resuming_never_takes_a_teacher_of_other_text(tmp_path):
+    config = {"model": CRF, "teacher": {"model": NEURAL, "training": {"epochs": 1}}, "output": tmp_path}
+    with pytest.raises(InputError, match="temperature"):
+        pt.train(config, ["training.temperature=2"], data={"train": ["other words"]})
+    pt.train(config, ["training.epochs=1"], data={"train": RAW}, resume=True)
+    assert "other" not in pt.load(tmp_path / "teachers/1").vocabulary

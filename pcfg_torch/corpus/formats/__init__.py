@@ -1,7 +1,7 @@
 """The table of corpus formats. `judging` weighs the first whose shape a file has against plain text."""
 
+import functools
 from collections.abc import Callable
-from functools import partial
 from typing import NamedTuple
 
 from pcfg_torch.corpus.formats import (
@@ -14,6 +14,7 @@ from pcfg_torch.corpus.formats import (
     lines,
     negra,
     notations,
+    partial,
     tiger,
 )
 from pcfg_torch.corpus.formats.file import File, Items, Sample, has_small_letter, most
@@ -57,7 +58,7 @@ FORMATS = {
     "discbracket": Format(discbracket.is_discbracket, discbracket.read_discbracket),
     "bracketed-words": Format(leaves.has_bracketed_words, leaves.read_bracketed_words, brackets.has_labels),
     "lemmas": Format(leaves.has_lemmas, leaves.read_lemmas),
-    "dashed-lemmas": Format(partial(leaves.has_lemmas, dashed=True), leaves.read_dashed_lemmas),
+    "dashed-lemmas": Format(functools.partial(leaves.has_lemmas, dashed=True), leaves.read_dashed_lemmas),
     "brackets": Format(
         brackets.tree_lines, brackets.read_brackets, brackets.has_labels, brackets.format_brackets
     ),
@@ -69,12 +70,13 @@ FORMATS = {
     "pos": Format(lines.is_penn_pos, lines.read_penn_pos, _never),
     "tagged": Format(lines.is_tagged, lines.read_tagged, _never, lines.format_tagged),
     "underscored": Format(
-        partial(lines.is_tagged, sign="_"),
-        partial(lines.read_tagged, sign="_"),
+        functools.partial(lines.is_tagged, sign="_"),
+        functools.partial(lines.read_tagged, sign="_"),
         _never,
-        partial(lines.format_tagged, sign="_"),
+        functools.partial(lines.format_tagged, sign="_"),
     ),
     "columns": Format(columns.is_columns, columns.read_columns, columns.has_chunks),
+    "partial": Format(_never, partial.read_partial_lines),  # only where brackets are asked for
     "text": Format(_always, lines.read_text, _never, lines.format_text),
 }
 WRITTEN = tuple(name for name, format in FORMATS.items() if format.write)

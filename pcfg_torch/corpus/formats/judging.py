@@ -10,6 +10,7 @@ from pcfg_torch.corpus.escapes import split_tokens
 from pcfg_torch.corpus.formats import FORMATS, SUFFIX_FORMATS, leaves, tables
 from pcfg_torch.corpus.formats.brackets import LABEL
 from pcfg_torch.corpus.formats.file import File, Notes, Sample, has_small_letter, most
+from pcfg_torch.corpus.formats.partial import is_partial
 from pcfg_torch.corpus.punctuation import WELL_KNOWN_TAGS
 from pcfg_torch.corpus.sentence import Sentence
 from pcfg_torch.errors import InputError
@@ -47,11 +48,14 @@ class Context(NamedTuple):
     suffix: str = ""
     knows: Callable[[str], bool] | None = None  # whether a model has a word
     annotated: bool = False  # whether text would be of no use
+    partial: bool = False  # whether text may have brackets among its words
 
 
 def judge(file: File, context: Context, choices: Collection[str] = FORMATS) -> str:
     """The file's format, or an error that names the option that settles it. A table's cells have fewer ``choices``."""
     sample, suffix = file.sample, context.suffix
+    if context.partial and suffix not in SUFFIX_FORMATS and sample.first[:1] not in "{[" and is_partial(sample):
+        return "partial"
     name = next(name for name in choices if FORMATS[name].fits(sample))
     if choices is FORMATS and name != "json" and (header := tables.first_row(sample, named=True)):
         raise file.error(f"{tables.choose_a_column(header)}; or give {AS_TEXT}")

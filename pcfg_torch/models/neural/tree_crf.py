@@ -2,7 +2,7 @@
 
 import logging
 import math
-from collections.abc import Container, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
 from itertools import zip_longest
 from typing import Any, Self
@@ -155,7 +155,7 @@ class TreeCRF(CRF):
     def labels_of(self, symbol: str) -> Sequence[str]:
         return labels_of(symbol)
 
-    def phrase_labels(self) -> Container[str]:
+    def phrase_labels(self) -> Collection[str]:
         return {label for symbol in self.labels for label in labels_of(symbol)}.difference(self.tags)
 
     def span_marginals(self, sentences: Sequence[Sentence]) -> Float[Tensor, "batch start end"]:

@@ -2,7 +2,7 @@
 
 import itertools
 import math
-from collections.abc import Container, Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
 from typing import cast
@@ -72,7 +72,7 @@ class TreebankParser(Model):
     def labels_of(self, symbol: str) -> Sequence[str]:
         return list(_shown_labels(symbol))
 
-    def phrase_labels(self) -> Container[str]:
+    def phrase_labels(self) -> Collection[str]:
         return {
             label for name in self.symbols() for label in _shown_labels(name)
         } - self.lexicon.tag_ids.keys()

@@ -61,6 +61,12 @@ def validate(raw: Mapping[str, Any]) -> Config:
         _check_plugin(callback, callback_class, "training.callbacks")
     if config.training.mixed_precision and config.dtype == "float64":
         raise InputError("training.mixed_precision has no effect on float64; drop it, or set dtype=float32")
+    if config.training.teacher_epochs and (
+        config.model_class().discriminative or config.model_class().whole_trees_only
+    ):
+        raise InputError(
+            "this model cannot go on from raw text without its teachers; drop training.teacher_epochs"
+        )
     possible = learnable(config.model_class(), settings)
     if others := [name for name in config.training.learn_from or () if name not in possible]:
         raise InputError(
