@@ -3,11 +3,13 @@
 #   pcfg train distilled data.unlabelled=text.txt data.dev=null data.test=null
 extends: encoder_crf
 model:
+  binary: true
   width: 64
   dropout: 0.6 # The less the student can copy, the more of its teachers' mistakes it leaves.
   word_dropout: 0.2
 optimizer: {weight_decay: 0}
-teacher:
+teacher: # Each has a seed of its own. Grammars of other kinds are weaker here, and their votes did not help.
+  - {extends: neural}
   - {extends: neural}
   - {extends: neural}
 data:
@@ -21,7 +23,7 @@ data:
 training:
   learn_from: []
   rounds: 2
-  epochs: 2
+  epochs: 1
 evaluation:
   protocol: kim2019
   decoder: mbr

@@ -30,6 +30,8 @@ class TreeCRF(CRF):
     """A CRF over binary trees with a score for each labelled span. A label is a unary chain, or no phrase."""
 
     class Settings(CRFSettings):
+        binary: bool = False
+
         @property
         def supervision(self) -> tuple[Annotation, ...]:
             return ("tree",)
@@ -79,6 +81,13 @@ class TreeCRF(CRF):
         words = pad(states, (0, 0, 1, 1))
         starts, ends = self.edges(torch.cat([words[:, :-1], words[:, 1:]], -1)).chunk(2, -1)
         scores = self.labeller((starts[:, :, None] + ends[:, None]).relu_())
+        if self.settings.binary:  # Single words take the helper, and nothing else does.
+            places = torch.arange(scores.shape[1], device=scores.device)
+            is_word, is_helper = (
+                places == places[:, None] + 1,
+                torch.arange(len(self.labels), device=scores.device) == 0,
+            )
+            scores = scores.masked_fill(is_word[..., None] != is_helper, -math.inf)
         return SpanChart(
             scores if self.temperature == 1 else scores / self.temperature, batch.lengths, helpers=[0]
         )
@@ -94,6 +103,7 @@ class TreeCRF(CRF):
 
     def expected_score(self, chart: SpanChart, sentences: Sequence[Sentence]) -> Float[Tensor, " batch"]:
         scores = chart.weights["label_scores"]
+        scores = scores.masked_fill(scores == -math.inf, 0) if self.settings.binary else scores
         scores = torch.cat(
             [scores, scores[..., 1:].logsumexp(-1, keepdim=True)], -1
         )  # The last is any phrase.
