@@ -1,5 +1,5 @@
 # Brackets from raw text, with no tree at all but with a pretrained encoder. Several grammars are induced, a CRF over
-# the frozen encoder learns their average, and a second CRF learns from the first. It needs the extra transformers.
+# the frozen encoder learns their average, and two more learn each from the last. It needs the extra transformers.
 #   pcfg train distilled data.unlabelled=text.txt data.dev=null data.test=null
 extends: encoder_crf
 model:
@@ -22,7 +22,7 @@ data:
   train_max_length: 40
 training:
   learn_from: []
-  rounds: 2
+  rounds: 3
   epochs: 1
 evaluation:
   protocol: kim2019

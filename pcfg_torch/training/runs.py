@@ -40,7 +40,7 @@ from pcfg_torch.training.teachers import Teacher
 
 _log = logging.getLogger(__name__)
 
-_ROUND_SEED = 1000  # added for each earlier round, so that no student starts as its teacher did
+_FIRST_ROUND = 1000  # added to its seed, which so does not depend on how many rounds follow
 
 
 @dataclass(frozen=True, repr=False)
@@ -244,7 +244,10 @@ def _teachers(
         earlier: dict[str, Any] = {"rounds": rounds - 1, "choose_by": None}
         if (scheduler := config.training.scheduler) and scheduler.kind.endswith("ReduceLROnPlateau"):
             earlier["scheduler"] = None
-        changes = {"training": config.training.model_copy(update=earlier), "seed": config.seed + _ROUND_SEED}
+        changes = {
+            "training": config.training.model_copy(update=earlier),
+            "seed": config.seed + _FIRST_ROUND * (rounds == 2),
+        }
         return [trained(within(config, config, changes), f"round{rounds - 1}")]
     teachers = []
     for index, entry in enumerate(config.teacher):
