@@ -110,12 +110,18 @@ class Reading:
             **settings,
         )
 
-    def sentences(self, model: pt.models.Model | None, annotated: bool = False, partial: bool = False) -> Iterator[Sentence]:
+    def sentences(
+        self, model: pt.models.Model | None, annotated: bool = False, partial: bool = False
+    ) -> Iterator[Sentence]:
         """Divided as the model's training text was, with blank lines, so that output lines up with input."""
         tokenize = self.tokenizer or (None if model is None else model.cleaning.tokenize)
         vocabulary = getattr(model, "vocabulary", None)
         return self.read(
-            Cleaning(tokenize=tokenize), keep_empty=True, vocabulary=vocabulary, annotated=annotated or partial, partial=partial
+            Cleaning(tokenize=tokenize),
+            keep_empty=True,
+            vocabulary=vocabulary,
+            annotated=annotated or partial,
+            partial=partial,
         )
 
     def with_columns(

@@ -9,10 +9,9 @@ from pcfg_torch.corpus.cleaning import Cleaning, clean_annotation, clean_words, 
 from pcfg_torch.corpus.escapes import plain_brackets
 from pcfg_torch.corpus.formats import find_format
 from pcfg_torch.corpus.formats.discontinuous import DISCONTINUOUS
-from pcfg_torch.corpus.formats.file import Notes
-from pcfg_torch.corpus.formats.file import attempt
-from pcfg_torch.corpus.formats.partial import as_partial
+from pcfg_torch.corpus.formats.file import Notes, attempt
 from pcfg_torch.corpus.formats.judging import Context
+from pcfg_torch.corpus.formats.partial import as_partial
 from pcfg_torch.corpus.opening import Opener
 from pcfg_torch.corpus.punctuation import Marks
 from pcfg_torch.corpus.sentence import Sentence
@@ -89,9 +88,15 @@ def read(
     items: Iterable[Sentence | InputError] = opener.read(source)
     tokenizer, rest = cleaning.tokenize if cleaning else None, cleaning
     if partial and split_sentences:
-        raise InputError("brackets are given for one sentence a line, so the text cannot be split into sentences")
+        raise InputError(
+            "brackets are given for one sentence a line, so the text cannot be split into sentences"
+        )
     if partial:
-        items = (each for item in items for each in (attempt(as_partial, item) if isinstance(item, Sentence) else [item]))
+        items = (
+            each
+            for item in items
+            for each in (attempt(as_partial, item) if isinstance(item, Sentence) else [item])
+        )
     if format is None and tokenizer is None:
         items = warn_if_untokenized(items, only_unspaced=split_sentences)
     if split_sentences:

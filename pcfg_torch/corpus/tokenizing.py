@@ -108,7 +108,9 @@ def tokenize(sentence: Sentence, tokenizer: Tokenizer) -> Sentence:
         return replace(sentence, words=words)
     starts = [0, *accumulate(len(word) + 1 for word in sentence.words)]
     if sentence.tree is not None or before is None:
-        return _with_divided_leaves(sentence, [(bisect_right(starts, start) - 1, token) for token, start, _ in tokens])
+        return _with_divided_leaves(
+            sentence, [(bisect_right(starts, start) - 1, token) for token, start, _ in tokens]
+        )
 
     def place(start: int, end: int) -> Span:
         index = bisect_right(starts, start) - 1
@@ -128,7 +130,9 @@ def _with_divided_leaves(sentence: Sentence, tokens: Sequence[tuple[int, str]]) 
         by_word[place].append(token)
 
     def divide(node: Tree, children: list[Any]) -> Tree:
-        return Tree(node.label, [x for c in children for x in (by_word[int(c)] if isinstance(c, str) else [c])])
+        return Tree(
+            node.label, [x for c in children for x in (by_word[int(c)] if isinstance(c, str) else [c])]
+        )
 
     numbered = sentence.tree and sentence.tree.map_words(lambda place, _: str(place))
     return replace(sentence, words=[token for _, token in tokens], tree=numbered and numbered.fold(divide))

@@ -54,7 +54,12 @@ class Context(NamedTuple):
 def judge(file: File, context: Context, choices: Collection[str] = FORMATS) -> str:
     """The file's format, or an error that names the option that settles it. A table's cells have fewer ``choices``."""
     sample, suffix = file.sample, context.suffix
-    if context.partial and suffix not in SUFFIX_FORMATS and sample.first[:1] not in "{[" and is_partial(sample):
+    if (
+        context.partial
+        and suffix not in SUFFIX_FORMATS
+        and sample.first[:1] not in "{["
+        and is_partial(sample)
+    ):
         return "partial"
     name = next(name for name in choices if FORMATS[name].fits(sample))
     if choices is FORMATS and name != "json" and (header := tables.first_row(sample, named=True)):
