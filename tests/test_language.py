@@ -13,17 +13,18 @@ from torch.testing import assert_close
 
 import pcfg_torch as pt
 from pcfg_torch.grammars import GrammarModel, parse_grammar
-from tests.training.test_every_learner import NAMES, made_small
+from tests.training.test_every_learner import NAMES, corpus, made_small
 from tests.training.toys import treebank
 
 NO_PCFG = ["ccm", "ccm_robust", "compound", "dmv_ccm", "hmm", "lexicalized", "loglinear_ccm"]
 NO_PCFG += ["bilexical", "neural_dmv", "neural_lexicalized", "tree_crf"]
+NO_PCFG += ["distilled", "encoder_crf", "encoder_dependencies", "few_trees"]
 CONJUNCTIONS = "S -> S 'and' S [0.25] | 'otters' [0.5] | 'herons' [0.25]"
 
 
 def trained(name, folder):
     text = sorted(treebank(12), key=len)
-    return pt.train(made_small(name, folder), data={"train": text, "dev": [], "test": []}).model, text[:6:2]
+    return pt.train(made_small(name, folder), data=corpus(name, text) | {"dev": []}).model, text[:6:2]
 
 
 def table(text):

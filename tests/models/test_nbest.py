@@ -7,14 +7,14 @@ import pytest
 from pcfg_torch.errors import InputError
 from pcfg_torch.inference import nbest, parse
 from pcfg_torch.training import train
-from tests.training.test_every_learner import NAMES, made_small
+from tests.training.test_every_learner import NAMES, corpus, made_small
 from tests.training.toys import treebank
 
 
 @pytest.mark.parametrize("name", NAMES)
 def test_the_n_best_are_distinct_and_ranked(name, tmp_path):
     text = sorted(treebank(12), key=len)
-    model = train(made_small(name, tmp_path), data={"train": text, "dev": [], "test": []}).model
+    model = train(made_small(name, tmp_path), data=corpus(name, text) | {"dev": []}).model
     text = text[:6:2]
     ranked = zip(parse(model, text), nbest(model, text, 3), strict=True)
     for best, found in ranked:

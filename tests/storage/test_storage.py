@@ -118,7 +118,7 @@ def test_fuzzed_bytes_are_refused_or_harmless(model, tmp_path_factory, seed):
 def test_fuzzed_content_under_a_good_checksum_is_refused_or_loads(model, tmp_path_factory, data):
     packed, file = pack(model), tmp_path_factory.getbasetemp() / "content.safetensors"
     section = data.draw(
-        st.sampled_from([packed, *(part for part in packed.values() if isinstance(part, dict))])
+        st.sampled_from([packed, *(part for part in packed.values() if isinstance(part, dict) and part)])
     )
     key = data.draw(st.sampled_from(sorted(section)))
     section[key] = data.draw(

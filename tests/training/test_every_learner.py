@@ -48,7 +48,7 @@ def corpus(name, sentences):
     """With heads for a dependency parser, and as raw text too for the configs that take some."""
     config, rules = load_config(name), HeadRules.load("english")
     if config.model["kind"] == "dependency_crf":
-        sentences = [replace(each, heads=rules.heads(each.tree)) for each in sentences]
+        sentences = [replace(each, heads=rules.heads(each.tree), relations=each.tags) for each in sentences]
     return {"train": sentences, "test": []} | ({"unlabelled": sentences} if config.data.unlabelled else {})
 
 

@@ -140,6 +140,7 @@ class Transformer(nn.Module):
                 config=config,
                 dtype=torch.float32,
                 output_loading_info=True,
+                use_kernels=False,  # or on a GPU it would fetch some layers' code from the hub
                 **_NO_REMOTE_CODE,
                 **pinned,
             )

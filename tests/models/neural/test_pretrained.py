@@ -136,6 +136,9 @@ def test_a_models_own_code_is_never_run(tmp_path):
     with pytest.raises(InputError, match="never run"):
         trained(folder)
     assert not (tmp_path / "ran").exists()
+    tuned = encoder(fine_tune=True)
+    for each in (encoder()._frozen.transformer, tuned.tuned, transformer.Transformer.blank(tuned.describe())):
+        assert not each.network.use_kernels and each.network.config._attn_implementation == "eager"
 
 
 @pytest.mark.slow

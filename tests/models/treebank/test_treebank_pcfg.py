@@ -146,8 +146,8 @@ def test_a_label_may_name_both_a_tag_and_a_phrase():
     assert [model.parse([Sentence(tree.words())], name)[0].tree for name in model.decoders] == [tree, tree]
 
 
-def test_a_sentence_with_no_tree_is_named(treebank):
-    with pytest.raises(InputError, match=r"notes\.txt, line 3: this sentence has no tree"):
+def test_a_sentence_with_no_tree_and_no_parse_is_named(treebank):
+    with pytest.raises(InputError, match=r"notes\.txt, line 3: the loss is inf"):
         trained([*treebank[:2], Sentence(["words"], file="notes.txt", line=3)])
 
 
