@@ -48,6 +48,11 @@ class Known(NamedTuple):
             tuple(dict.fromkeys((None, start, end) for _, start, end in tree.spans() if end - start > 1))
         )
 
+    @classmethod
+    def of_tags(cls, tags: Sequence[str] | None) -> "Known":
+        """Each tag that is not free, as a bracket over its word."""
+        return cls([(tag, place, place + 1) for place, tag in enumerate(tags or ()) if tag != FREE])
+
     def within(self, kept: Sequence[int] | None) -> "Known":
         """Among the words that cleaning kept."""
         if kept is None:

@@ -73,7 +73,7 @@ def _shares(
 
 def _whole(parse: Sentence, chart: BaseChart, labelled: bool) -> Known:
     if parse.tree is None and parse.heads is None:
-        return Known([(tag, place, place + 1) for place, tag in enumerate(parse.tags or ())])
+        return Known.of_tags(parse.tags)
     known = Known()
     if parse.tree is not None:
         has_tags = not isinstance(chart, SpanChart)

@@ -49,14 +49,14 @@ class BracketReader:
 
 def with_tags_as_brackets(sentence: Sentence) -> Sentence:
     """For a model whose only tags are its symbols: those that it has steer it, and all are written into its tree."""
-    tags = [(tag, place, place + 1) for place, tag in enumerate(sentence.tags or ()) if tag != FREE]
-    return replace(sentence, tree=None, known=Known(tags)) if tags else sentence
+    known = Known.of_tags(sentence.tags)
+    return replace(sentence, tree=None, known=known) if known else sentence
 
 
 def conflict(sentence: Sentence, parses: Callable[[Sentence], bool], tags: bool) -> str | None:
     """Names a set of constraints that leaves no parse, though any fewer would. None if they are not to blame."""
     brackets = list(sentence.known.brackets) if sentence.known else []
-    tagged = [(tag, i, i + 1) for i, tag in enumerate(sentence.tags or ()) if tags and tag != FREE]
+    tagged = Known.of_tags(sentence.tags).brackets if tags else ()
     given = [(span, False) for span in brackets] + [(span, True) for span in tagged]
 
     def hold(chosen: list[tuple[Span, bool]]) -> bool:

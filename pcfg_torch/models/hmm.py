@@ -215,8 +215,8 @@ class HMM(Model):
 
 
 def _held(sentence: Sentence) -> Sentence:
-    tags = [(tag, place, place + 1) for place, tag in enumerate(sentence.tags or ()) if tag != FREE]
-    return replace(sentence, known=Known(tags)) if tags else sentence
+    known = Known.of_tags(sentence.tags)
+    return replace(sentence, known=known) if known else sentence
 
 
 def _dictionary(tagged: Sequence[Sentence], tags: Vocabulary, terminals: Terminals) -> Tensor:
